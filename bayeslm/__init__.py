@@ -1,0 +1,1 @@
+"""Bayesian regression from one formula, on PyMC and ArviZ."""
