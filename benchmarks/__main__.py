@@ -1,0 +1,3 @@
+from benchmarks.sampling import main
+
+main()
