@@ -1,0 +1,354 @@
+"""The rows that a model uses, and the memory of what was learnt from the training rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bayeslm import limits
+from bayeslm.errors import BayesLMError
+from bayeslm.expressions import evaluate, names_in, quote_name, shorten, suggest
+from bayeslm.formula import factors, values
+from bayeslm.formula.algebra import Terms
+from bayeslm.formula.coding import Columns, Value, build_columns, find_empty_cells
+from bayeslm.formula.factors import Factor, Labels
+from bayeslm.formula.syntax import Span, display
+from bayeslm.formula.transforms import Basis, NotFinite, Transforms, check_design_size, require_finite
+from bayeslm.tables import read_table
+
+_FACTOR_FUNCTIONS = ("C", "factor", "as.factor", "relevel")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frame:
+    """Rows of data, from which expressions, factors and design matrices are computed.
+
+    Attributes
+    ----------
+    table
+        The rows in use.
+    source
+        All of the caller's rows; ``kept`` holds the positions in it of the rows in use.
+    weights
+        Frequency weights of the rows in use.
+    missing
+        The number of missing values in each column that has any.
+    memory
+        Levels, knots and centring from the training rows, as plain JSON values.
+    """
+
+    table: pd.DataFrame
+    source: pd.DataFrame
+    kept: np.ndarray
+    weights: np.ndarray
+    missing: dict[str, int]
+    memory: dict[str, Any]
+    _training: "Frame | None" = None
+    _subset_of: "tuple[Frame, np.ndarray] | None" = None
+    _factors: dict[tuple[str, ...], Factor] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def training(
+        cls,
+        table: pd.DataFrame,
+        variables: Sequence[str],
+        weights: str | None = None,
+        memory: dict[str, Any] | None = None,
+    ) -> "Frame":
+        """The rows of ``table`` that have every variable and a positive weight."""
+        if weights is not None and not isinstance(weights, str):
+            raise BayesLMError(f"weights must be the name of a column, not {type(weights).__name__}.")
+        used = list(dict.fromkeys([*variables, *([] if weights is None else [weights])]))
+        columns = {name: _find_column(table, name) for name in used}
+        source = table.iloc[:, [table.columns.get_loc(name) for name in used]].copy()
+        keep = np.ones(len(source), dtype=bool)
+        missing = {}
+        for name, column in columns.items():
+            absent = values.is_missing(column)
+            if absent.any():
+                missing[name] = int(absent.sum())
+                keep &= ~absent
+        counts = np.ones(len(source))
+        if weights is not None and keep.any():
+            counts[keep] = _frequencies(columns[weights][keep])
+        kept = np.flatnonzero(keep & (counts > 0))
+        if not len(kept):
+            causes = [f"'{name}' is missing in {count:,}" for name, count in missing.items()]
+            causes += ["the weights are 0"] * bool(keep.any())
+            raise BayesLMError(f"The data have no usable rows out of {len(source):,}. {'; '.join(causes)}".strip())
+        rows = source if len(kept) == len(source) else source.iloc[kept]
+        frame = cls(rows, source, kept, counts[kept], missing, {} if memory is None else memory)
+        for name in used:
+            if frame._kind(name) == "number":
+                frame._column(name)
+        return frame
+
+    def new(self, data: Any) -> "Frame":
+        """Other rows, coded as the training rows were. A column is checked when it is first needed."""
+        table = read_table(data)
+        if not len(table):
+            raise BayesLMError("The new data have no rows.")
+        return Frame(table, table, np.arange(len(table)), np.ones(len(table)), {}, self.memory, self._origin)
+
+    def take(self, positions: Any) -> "Frame":
+        """Some of the rows. Their factors keep this frame's levels, unseen ones included."""
+        rows = np.arange(*positions.indices(len(self))) if isinstance(positions, slice) else np.asarray(positions)
+        return replace(
+            self,
+            table=self.table.iloc[rows],
+            kept=self.kept[rows],
+            weights=self.weights[rows],
+            _training=self._origin,
+            _subset_of=(self, rows),
+        )
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.table.index
+
+    @property
+    def is_training(self) -> bool:
+        """Whether these are the training rows, all of them."""
+        return self._training is None
+
+    def recall[T](self, key: str, compute: Callable[[], T]) -> T:
+        """``memory[key]``, computed the first time that it is asked for."""
+        if key not in self.memory:
+            self.memory[key] = compute()
+        return self.memory[key]
+
+    def is_numeric(self, expression: str) -> bool:
+        """False for text, categorical and true-or-false values and for ``C(...)``."""
+        expression = self._as_expression(expression)
+        if (name := _bare_name(expression)) is not None:
+            return self._kind(name) in values.NUMERIC_KINDS
+        if _factor_call(expression):
+            return False
+
+        def decide() -> bool:
+            value = self._origin._evaluate(expression)
+            return isinstance(value, Basis) or value.dtype.kind in "iuf"
+
+        return self.recall(f"numeric:{expression}", decide)
+
+    def numeric(self, expression: str) -> np.ndarray:
+        """One finite float a row, with true and false as 1 and 0 and dates as days."""
+        expression = self._as_expression(expression)
+        value = None if _factor_call(expression) else self._evaluate(expression)
+        if isinstance(value, Basis):
+            raise BayesLMError(f"{expression} gives several columns, where one is needed.")
+        if value is None or value.dtype.kind not in "biuf":
+            self._refuse_numbers_as_text(expression)
+            example = shorten(self._origin.factor(expression).levels[0])
+            raise BayesLMError(f"{display(expression)} must hold numbers, but holds categories such as '{example}'.")
+        return value.astype(float, copy=False)
+
+    def factor(self, *expressions: str, unseen: Literal["error", "extend"] = "error") -> Factor:
+        """An expression as a factor, or the observed combinations of several.
+
+        A level that the training rows lack is an error, or with ``"extend"`` follows the known ones.
+        """
+        factor = self._factor(tuple(map(self._as_expression, expressions)))
+        if unseen == "extend" or len(factor.levels) == factor.known:
+            return factor
+        known = factor.levels[: factor.known]
+        for position in np.flatnonzero(factor.codes >= factor.known)[:1]:
+            level = factor.levels[factor.codes[position]]
+            raise BayesLMError(
+                f"{factor.name} is '{shorten(level)}' in {_row(self.index, position)}, "
+                f"a level that the model was not fitted to. {suggest(level, known)}"
+            )
+        return replace(factor, levels=known)
+
+    def columns(self, terms: Terms, intercept: bool | None = None) -> Columns:
+        """The design matrix. ``intercept`` overrides whether the terms have one, column and coding alike."""
+        if intercept is not None:
+            terms = replace(terms, intercept=intercept)
+        evaluated: dict[str, Value] = {}
+        held = 0
+        for expression in terms.expressions:
+            if self.is_numeric(expression):
+                value = evaluated[expression] = self._evaluate(expression)
+                held += value.matrix.shape[1] if isinstance(value, Basis) else 1
+                check_design_size(len(self), held, expression)
+            else:
+                if self.is_training:
+                    self._refuse_numbers_as_text(expression)
+                evaluated[expression] = self.factor(expression)
+        return build_columns(terms, evaluated, len(self))
+
+    def factors_in(self, terms: Terms) -> dict[str, tuple[Any, ...]]:
+        """The data columns that ``terms`` treat as categorical, each with its values in level order."""
+        coded_as: dict[str, str] = {}
+        for expression in terms.expressions:
+            call = _factor_call(expression)
+            for name in names_in(expression):
+                if call and _bare_name(call[0]) == name:
+                    coded_as[name] = expression
+                elif self._kind(name) not in values.NUMERIC_KINDS:
+                    coded_as.setdefault(name, quote_name(name))
+        return {name: self._origin._level_values(name, expression) for name, expression in coded_as.items()}
+
+    def empty_cells(self, terms: Terms) -> list[dict[str, str]]:
+        """The combinations of interacting factors that no row has, as factor name to level."""
+        coded = {
+            expression: self.factor(expression) for expression in terms.expressions if not self.is_numeric(expression)
+        }
+        return find_empty_cells(terms, coded)
+
+    @property
+    def _origin(self) -> "Frame":
+        return self if self._training is None else self._training
+
+    def _as_expression(self, text: str) -> str:
+        """Let a column's own name stand for it, unless it reads as an expression of other columns."""
+        columns = self._origin.table.columns
+        if text not in columns:
+            return text
+        try:
+            names = names_in(text)
+        except BayesLMError:
+            names = []
+        return text if names and all(name in columns for name in names) else quote_name(text)
+
+    def _kind(self, name: str) -> values.Kind:
+        home = self._origin if name in self._origin.table.columns else self
+        return self.recall(f"kind:{name}", lambda: values.kind_of(_find_column(home.table, name)))
+
+    def _column(self, name: str) -> pd.Series:
+        column = _find_column(self.table, name)
+        for position in np.flatnonzero(values.is_missing(column))[:1]:
+            raise BayesLMError(
+                f"Column '{name}' is missing in {_row(self.index, position)}. Fill it in or drop the row."
+            )
+        column = values.as_kind(column, self._kind(name))
+        if column.dtype.kind == "f":
+            for position in np.flatnonzero(np.isinf(column.to_numpy()))[:1]:
+                raise BayesLMError(
+                    f"Column '{name}' is infinite in {_row(self.index, position)}. Correct it or drop the row."
+                )
+        return column
+
+    def _lookup(self, name: str) -> np.ndarray | Labels:
+        kind = self._kind(name)
+        if kind in values.NUMERIC_KINDS:
+            return values.as_numbers(self._column(name))
+        if kind == "bool":
+            return self._column(name).to_numpy()
+        return Labels(self._factor((quote_name(name),)), ordered=kind == "ordered")
+
+    def _evaluate(self, expression: str) -> np.ndarray | Basis:
+        def recall(key: str, compute: Callable[[], Any]) -> Any:
+            if key not in self.memory and not self.is_training:
+                self._origin._evaluate(expression)
+            return self.recall(key, compute)
+
+        try:
+            value = evaluate(expression, self._lookup, Transforms(expression, self.weights, recall).functions())
+            if isinstance(value, Basis):
+                return Basis(require_finite(value.matrix))
+            if isinstance(value, int | float | np.number | np.bool_):
+                value = np.full(len(self), value)
+            if not isinstance(value, np.ndarray | Labels) or np.shape(value) != (len(self),):
+                raise BayesLMError(f"{shorten(expression)} does not give one value a row.")
+            array = np.asarray(value)
+            return require_finite(array) if array.dtype.kind == "f" else array
+        except NotFinite as fault:
+            inputs = ", ".join(f"{name} = {self.table[name].iloc[fault.position]}" for name in names_in(expression))
+            raise BayesLMError(
+                f"{shorten(display(expression))} is not finite in {_row(self.index, fault.position)} "
+                f"({shorten(inputs)}). Change the expression or drop the row."
+            ) from None
+
+    def _factor(self, expressions: tuple[str, ...]) -> Factor:
+        if self._subset_of is not None:
+            whole, rows = self._subset_of
+            factor = whole._factor(expressions)
+            return replace(factor, codes=factor.codes[rows])
+        if expressions not in self._factors:
+            found = self._observed(expressions)
+            known = self.recall(
+                f"levels:{' : '.join(expressions)}",
+                lambda: list((found if self.is_training else self._origin._factor(expressions)).levels),
+            )
+            self._factors[expressions] = factors.aligned(found, known)
+        return self._factors[expressions]
+
+    def _observed(self, expressions: tuple[str, ...]) -> Factor:
+        if len(expressions) > 1:
+            return factors.crossed([self._factor((expression,)) for expression in expressions])
+        (expression,) = expressions
+        if (name := _bare_name(expression)) is not None:
+            return factors.observed(name, self._column(name))
+        if call := _factor_call(expression):
+            inner = replace(self._factor((call[0],)), name=display(expression))
+            return factors.reordered(inner, call[1].get("levels"), call[1].get("ref"))
+        value = self._evaluate(expression)
+        if isinstance(value, Basis):
+            raise BayesLMError(f"{expression} gives several columns, so it cannot be a factor.")
+        return factors.observed(display(expression), pd.Series(value))
+
+    def _level_values(self, name: str, expression: str) -> tuple[Any, ...]:
+        factor = self.factor(expression)
+        codes, first = np.unique(factor.codes, return_index=True)
+        found = dict(zip(codes.tolist(), self._column(name).iloc[first].array, strict=True))
+        raw = [found.get(code, level) for code, level in enumerate(factor.levels)]
+        return tuple(value.item() if isinstance(value, np.integer | np.float64 | np.bool_) else value for value in raw)
+
+    def _refuse_numbers_as_text(self, expression: str) -> None:
+        name = _bare_name(expression)
+        if name is not None and self._kind(name) == "text":
+            values.refuse_numbers_as_text(name, self._origin.factor(expression).levels)
+
+
+def _row(index: pd.Index, position: int | np.integer) -> str:
+    return f"the row with index {shorten(index[int(position)])}"
+
+
+def _find_column(table: pd.DataFrame, name: str) -> pd.Series:
+    if name not in table.columns:
+        hint = " The constant is np.pi." if name == "pi" else ""
+        raise BayesLMError(f"The data have no column '{shorten(name)}'.{hint} {suggest(name, table.columns)}")
+    column = table[name]
+    if isinstance(column, pd.DataFrame):
+        raise BayesLMError(f"The data have {column.shape[1]} columns named '{name}'. Rename all but one.")
+    return column
+
+
+def _frequencies(column: pd.Series) -> np.ndarray:
+    if values.kind_of(column) not in ("number", "bool"):
+        raise BayesLMError(f"The weights in column '{column.name}' must be numbers.")
+    counts = values.as_numbers(values.as_kind(column, "number"))
+    for position in np.flatnonzero(~np.isfinite(counts) | (counts < 0) | (counts != np.rint(counts)))[:1]:
+        raise BayesLMError(
+            f"Weights count repeated rows, so they are whole numbers of 0 or more, "
+            f"but '{column.name}' is {counts[position]} in {_row(column.index, position)}."
+        )
+    if counts.max() > limits.MAX_TOTAL_WEIGHT or counts.sum() > limits.MAX_TOTAL_WEIGHT:
+        raise BayesLMError(f"The weights in '{column.name}' add up past the limit of {limits.MAX_TOTAL_WEIGHT:,}.")
+    return counts
+
+
+def _bare_name(expression: str) -> str | None:
+    names = names_in(expression)
+    return names[0] if len(names) == 1 and expression in (names[0], f"`{names[0]}`") else None
+
+
+def _factor_call(expression: str) -> tuple[str, dict[str, Any]] | None:
+    """The inner expression and the options of ``C(x, ref=..., levels=...)``; None for anything else."""
+    span = Span.of(expression)
+    if span.function not in _FACTOR_FUNCTIONS:
+        return None
+    unnamed, named = span.arguments()
+    if len(unnamed) == 2 and span.function == "relevel":
+        named.setdefault("ref", unnamed.pop())
+    if "reference" in named and "ref" not in named:
+        named["ref"] = named.pop("reference")
+    if len(unnamed) != 1 or named.keys() - {"ref", "levels"} or any(names_in(v.written) for v in named.values()):
+        raise span.error("Write C(x), C(x, ref='level') or C(x, levels=['first', 'second']), with text in quotes")
+    return unnamed[0].text, {key: evaluate(value.written, {}.__getitem__) for key, value in named.items()}
