@@ -20,7 +20,8 @@ _TRUTH = {"TRUE": True, "True": True, "true": True, "FALSE": False, "False": Fal
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
 _OTHER_MARK: dict[Mark, Mark] = {".": ",", ",": "."}
 _NUMBER = {
-    mark: rf"[-+]?(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?|[Ii]nf)"
+    mark: rf"[-+]?(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+    r"(?:[eE][-+]?\d+)?|[Ii]nf)"
     for mark, other in _OTHER_MARK.items()
 }
 
@@ -115,7 +116,7 @@ def _read_delimited(path: Path) -> pd.DataFrame:
     settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
 
     def read(separator: str) -> pd.DataFrame:
-        cells = connection.execute(f"from read_csv{source}, delim=?)", [pattern, separator]).to_arrow_table()
+        cells = connection.sql(f"from read_csv{source}, delim=?)", params=[pattern, separator]).to_arrow_table()
         return _below_title(cells.to_pandas(types_mapper=lambda _: _TEXT), path)
 
     try:
@@ -132,7 +133,8 @@ def _read_delimited(path: Path) -> pd.DataFrame:
     if beyond.any():
         raise BayesLMError(
             f"A row of '{path.name}' has more values than the header has names: "
-            f"{shorten(separator.join(grid[beyond].iloc[0].fillna('')))}. Put quotes round values that hold '{separator}'."
+            f"{shorten(separator.join(grid[beyond].iloc[0].fillna('')))}. "
+            f"Name every column, and put quotes round values that hold '{separator}'."
         )
     return _typed_table(grid, usual_mark=None if separator == ";" else ".")
 
@@ -146,6 +148,9 @@ def _below_title(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
     rows = np.flatnonzero(filled.any(axis=1))
     widths = filled.shape[1] - filled[rows, ::-1].argmax(axis=1)
     header = np.argmax(widths >= np.median(widths[-1000:]))
+    one_name_short = header > 0 and widths[header - 1] == widths[header] - 1 > 1
+    if one_name_short and cells.iloc[rows[header]].str.fullmatch(_NUMBER["."]).any():
+        header -= 1
     grid = cells.iloc[rows[header:], filled[rows[header:]].any(axis=0)]
     if grid.iloc[0].dropna().str.fullmatch(_NUMBER["."]).all():
         raise BayesLMError(
