@@ -44,16 +44,13 @@ _NUMPY_NAMES = (
     "log2 log10 log1p exp exp2 expm1 sqrt square abs sign floor ceil "
     "sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh minimum maximum"
 )
-FUNCTIONS: Functions = MappingProxyType(
-    {name: getattr(np, name) for name in _NUMPY_NAMES.split()}
-    | {"log": _log, "round": _round, "where": _where, "ifelse": _where}
-    | {"logit": special.logit, "expit": special.expit, "invlogit": special.expit}
-    | {"probit": special.ndtri, "invprobit": special.ndtr}
-    | {"qlogis": special.logit, "plogis": special.expit}
-    | {"qnorm": special.ndtri, "pnorm": special.ndtr}
-    | {"asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "asinh": np.arcsinh}
-    | {"atanh": np.arctanh, "ceiling": np.ceil, "pmin": np.minimum, "pmax": np.maximum}
-)
+_TABLE: dict[str, Any] = {name: getattr(np, name) for name in _NUMPY_NAMES.split()}
+_TABLE |= {"log": _log, "round": _round, "where": _where, "logit": special.logit, "expit": special.expit}
+_TABLE |= {"probit": special.ndtri, "invprobit": special.ndtr}
+_ALIASES = {"invlogit": "expit", "plogis": "expit", "qlogis": "logit", "pnorm": "invprobit", "qnorm": "probit"}
+_ALIASES |= {"ifelse": "where", "ceiling": "ceil", "pmin": "minimum", "pmax": "maximum"}
+_ALIASES |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "tanh")}
+FUNCTIONS: Functions = MappingProxyType(_TABLE | {alias: _TABLE[name] for alias, name in _ALIASES.items()})
 
 CONSTANTS: Mapping[str, Any] = MappingProxyType(
     {"True": True, "TRUE": True, "False": False, "FALSE": False, "None": None, "NULL": None}
@@ -117,9 +114,9 @@ def suggest(name: object, options: Iterable[object]) -> str:
 
 def quote_name(name: str) -> str:
     """The expression that stands for the column or parameter ``name``."""
-    match = _TOKEN.fullmatch(name)
-    plain = match and match.lastgroup == "name" and name not in (*CONSTANTS, *_WORD_OPERATORS)
-    return name if plain else f"`{name}`"
+    match = _TOKEN.match(name)
+    plain = match and match.lastgroup == "name" and match.end() == len(name)
+    return name if plain and name not in (*CONSTANTS, *_WORD_OPERATORS) else f"`{name}`"
 
 
 def tokenize(text: str, limit: int = limits.MAX_EXPRESSION_LENGTH) -> list[Token]:
@@ -367,7 +364,7 @@ def _member(value: Any, options: Any) -> Any:
 
 
 def _truth(value: Any) -> Any:
-    return value if _kind(value) == "b" else _equal(_number(value), 0) ^ True
+    return value if _kind(value) == "b" else _equal(_number(value), 0) ^ np.True_
 
 
 def _chain(comparisons: list[type]) -> Callable[..., Any]:
@@ -378,7 +375,7 @@ def _chain(comparisons: list[type]) -> Callable[..., Any]:
     return apply
 
 
-_OPERATIONS: dict[type, Callable[..., Any]] = {
+_OPERATIONS: dict[type, Any] = {
     ast.Add: _arithmetic(operator.add),
     ast.Sub: _arithmetic(operator.sub),
     ast.Mult: _arithmetic(operator.mul),
@@ -388,8 +385,8 @@ _OPERATIONS: dict[type, Callable[..., Any]] = {
     ast.Pow: _arithmetic(_power),
     ast.USub: _arithmetic(operator.neg),
     ast.UAdd: _number,
-    ast.Not: lambda value: _truth(value) ^ True,
-    ast.Invert: lambda value: _truth(value) ^ True,
+    ast.Not: lambda value: _truth(value) ^ np.True_,
+    ast.Invert: lambda value: _truth(value) ^ np.True_,
     ast.And: lambda *values: reduce(operator.and_, map(_truth, values)),
     ast.Or: lambda *values: reduce(operator.or_, map(_truth, values)),
     ast.Lt: operator.lt,
@@ -397,7 +394,7 @@ _OPERATIONS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
     ast.Eq: _equal,
-    ast.NotEq: lambda left, right: _equal(left, right) ^ True,
+    ast.NotEq: lambda left, right: _equal(left, right) ^ np.True_,
     ast.In: _member,
-    ast.NotIn: lambda value, options: _member(value, options) ^ True,
+    ast.NotIn: lambda value, options: _member(value, options) ^ np.True_,
 }

@@ -94,15 +94,25 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 def _read_excel(path: Path) -> pd.DataFrame:
     import python_calamine
 
+    has_merges = path.suffix.lower() != ".ods"
     try:
-        with python_calamine.CalamineWorkbook.from_path(path) as book:
+        with python_calamine.CalamineWorkbook.from_path(path, load_merged_cells=has_merges) as book:
             visible = python_calamine.SheetVisibleEnum.Visible
-            sheets = (book.get_sheet_by_name(s.name).to_python() for s in book.sheets_metadata if s.visible == visible)
-            rows = next(filter(None, sheets), [])
+            sheets = [book.get_sheet_by_name(s.name) for s in book.sheets_metadata if s.visible == visible]
     except python_calamine.CalamineError as error:
         raise _unreadable(path, error) from None
-    # A cell's repr is exact, and as text a sheet is typed by the same rules as a CSV file.
-    cells = [[repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row] for row in rows]
+    if not sheets:
+        raise BayesLMError(f"'{path.name}' has no visible sheet.")
+    # The first that can be a table, so that a cover sheet is passed over.
+    sheet = max(sheets, key=lambda sheet: (sheet.height > 1) * min(sheet.width, 2))
+    # A float's repr is exact, and as text a sheet is typed by the same rules as a CSV file.
+    cells = [
+        [repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]
+        for row in sheet.to_python(skip_empty_area=False)
+    ]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
+        for row in cells[top + 1 : bottom + 1]:  # a label merged down several rows belongs to each
+            row[left : left + 1] = cells[top][left : left + 1]
     return _typed_table(_below_title(pd.DataFrame(cells, dtype=_TEXT), path), usual_mark=".")
 
 
@@ -128,7 +138,7 @@ def _read_delimited(path: Path) -> pd.DataFrame:
                 if separator == "," and all(other in "".join(grid.iloc[row].dropna()) for row in (0, -1)):
                     separator, grid = other, read(other)
     except (duckdb.Error, UnicodeError) as error:
-        raise _unreadable(path, error, "It must be UTF-8 text, with every quote closed. ") from None
+        raise _unreadable(path, error, "It must be UTF-8 text with one kind of line end and no open quote. ") from None
     beyond = grid.iloc[:, int(np.flatnonzero(grid.iloc[0].notna())[-1]) + 1 :].notna().any(axis=1)
     if beyond.any():
         raise BayesLMError(

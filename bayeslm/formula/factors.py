@@ -2,6 +2,7 @@
 
 import datetime
 import operator
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -26,7 +27,9 @@ class Factor:
 
 def level_label(value: Any) -> str:
     """The text that names a level: 308, 308.0 and "308" all give "308"."""
-    if isinstance(value, float | np.floating | Decimal) and abs(value) < 1e18 and value == int(value):
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value)  # an accent can be stored in two ways
+    if isinstance(value, float | np.floating | Decimal) and abs(float(value)) < 1e38 and value == int(value):
         return str(int(value))
     if isinstance(value, datetime.datetime):
         return value.isoformat(sep=" ").removesuffix(" 00:00:00")
@@ -41,7 +44,8 @@ def observed(name: str, values: pd.Series) -> Factor:
     order: Sequence[int] = range(len(labels))
     if values.dtype == object:  # may mix numbers with text
         keys = [
-            (0, v) if isinstance(v, int | float | np.number) else (1, s) for v, s in zip(distinct, labels, strict=True)
+            (0, v) if isinstance(v, int | float | Decimal | np.number) else (1, s)
+            for v, s in zip(distinct, labels, strict=True)
         ]
         order = sorted(order, key=keys.__getitem__)
     levels = tuple(dict.fromkeys(labels[position] for position in order))

@@ -143,8 +143,8 @@ class Frame:
         if isinstance(value, Basis):
             raise BayesLMError(f"{expression} gives several columns, where one is needed.")
         if value is None or value.dtype.kind not in "biuf":
-            self._refuse_numbers_as_text(expression)
-            example = shorten(self._origin.factor(expression).levels[0])
+            self._check_text(expression)
+            example = shorten(self._factor((expression,)).levels[0])
             raise BayesLMError(f"{display(expression)} must hold numbers, but holds categories such as '{example}'.")
         return value.astype(float, copy=False)
 
@@ -178,7 +178,7 @@ class Frame:
                 check_design_size(len(self), held, expression)
             else:
                 if self.is_training:
-                    self._refuse_numbers_as_text(expression)
+                    self._check_text(expression)
                 evaluated[expression] = self.factor(expression)
         return build_columns(terms, evaluated, len(self))
 
@@ -220,12 +220,14 @@ class Frame:
         home = self._origin if name in self._origin.table.columns else self
         return self.recall(f"kind:{name}", lambda: values.kind_of(_find_column(home.table, name)))
 
-    def _column(self, name: str) -> pd.Series:
+    def _column(self, name: str, as_labels: bool = False) -> pd.Series:
         column = _find_column(self.table, name)
         for position in np.flatnonzero(values.is_missing(column))[:1]:
             raise BayesLMError(
                 f"Column '{name}' is missing in {_row(self.index, position)}. Fill it in or drop the row."
             )
+        if as_labels and self._kind(name) == "number" and column.dtype.kind in "OU":
+            return column  # "308" names the level 308, and no float could hold the longest identifiers
         column = values.as_kind(column, self._kind(name))
         if column.dtype.kind == "f":
             for position in np.flatnonzero(np.isinf(column.to_numpy()))[:1]:
@@ -284,7 +286,7 @@ class Frame:
             return factors.crossed([self._factor((expression,)) for expression in expressions])
         (expression,) = expressions
         if (name := _bare_name(expression)) is not None:
-            return factors.observed(name, self._column(name))
+            return factors.observed(name, self._column(name, as_labels=True))
         if call := _factor_call(expression):
             inner = replace(self._factor((call[0],)), name=display(expression))
             return factors.reordered(inner, call[1].get("levels"), call[1].get("ref"))
@@ -296,14 +298,17 @@ class Frame:
     def _level_values(self, name: str, expression: str) -> tuple[Any, ...]:
         factor = self.factor(expression)
         codes, first = np.unique(factor.codes, return_index=True)
-        found = dict(zip(codes.tolist(), self._column(name).iloc[first].array, strict=True))
+        found = dict(zip(codes.tolist(), self._column(name, as_labels=True).iloc[first].array, strict=True))
         raw = [found.get(code, level) for code, level in enumerate(factor.levels)]
         return tuple(value.item() if isinstance(value, np.integer | np.float64 | np.bool_) else value for value in raw)
 
-    def _refuse_numbers_as_text(self, expression: str) -> None:
+    def _check_text(self, expression: str) -> None:
         name = _bare_name(expression)
         if name is not None and self._kind(name) == "text":
-            values.refuse_numbers_as_text(name, self._origin.factor(expression).levels)
+            # The cell that made the column text may be in a dropped row.
+            rows = self._origin.source if name in self._origin.source.columns else self.source
+            values.refuse_numbers_as_text(name, factors.observed(name, rows[name].dropna()).levels)
+            values.warn_of_lookalikes(name, self._factor((expression,)).levels)
 
 
 def _row(index: pd.Index, position: int | np.integer) -> str:
@@ -351,4 +356,4 @@ def _factor_call(expression: str) -> tuple[str, dict[str, Any]] | None:
         named["ref"] = named.pop("reference")
     if len(unnamed) != 1 or named.keys() - {"ref", "levels"} or any(names_in(v.written) for v in named.values()):
         raise span.error("Write C(x), C(x, ref='level') or C(x, levels=['first', 'second']), with text in quotes")
-    return unnamed[0].text, {key: evaluate(value.written, {}.__getitem__) for key, value in named.items()}
+    return unnamed[0].text, {key: evaluate(value.written, str) for key, value in named.items()}

@@ -1,13 +1,15 @@
 """What kind of values a column holds, whichever type pandas stores them in."""
 
 import re
+import unicodedata
+import warnings
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from bayeslm.errors import BayesLMError
+from bayeslm.errors import BayesLMError, BayesLMWarning
 from bayeslm.expressions import quote_name, shorten
 
 type Kind = Literal["number", "bool", "date", "duration", "text", "category", "ordered"]
@@ -22,11 +24,14 @@ _INFERRED_KINDS: dict[str, Kind] = {
 }
 _LOOKS_NUMERIC = re.compile(
     r"[-+\u2212('\s]*[$€£¥]?\s*-?(?:[.,]?\d[\d.,'\u2019\s]*(?:e[-+]?\d+)?|inf)\s*[%$€£¥]?[-)]?\s*"
-    r"|\s*\d{1,4}[-/]\d{1,2}[-/]\d{1,4}(?:[ T][\d:.+Z]+)?\s*",
+    r"|\s*\d{1,4}[-/]\d{1,2}[-/]\d{1,4}(?:[ T][\d:.+Z]+)?\s*"
+    r"|(?:\d\d?[- ]?[a-z]{3,9}\.?[- ]|[a-z]{3,9}\.? \d\d?, |\d\d(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec))"
+    r"(?:19|20)\d\d|\d\d?-(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)-\d\d",
     re.IGNORECASE,
 )
 _HAS_UNIT = re.compile(r"-?\d[\d.,]*\s*[^\d\s]{1,6}")
 _RANGE = re.compile(r"\d+\s*(?:\+|-\s*\d+|or more)|[<>≤≥]=?\s*\d+")
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _PADDED_CODE = re.compile(r"0\d+")
 _NO_VALUE = re.compile(r"\W*|#?n[./]?a[.n]?|null|missing|#\w+.*[!?]", re.IGNORECASE)
 
@@ -104,8 +109,25 @@ def refuse_numbers_as_text(name: str, levels: Sequence[str]) -> None:
         return
     odd = [number for number in numbers if not re.fullmatch(r"-?\d+\.?\d*", number)]
     because = f", and also '{shorten(words[0])}'" if words else ""
+    if not words and any(map(_AMBIGUOUS.fullmatch, numbers)):
+        because += " (in values like 1,234 or 1.234 the mark may separate decimals or thousands)"
     raise BayesLMError(
         f"Column '{name}' holds numbers or dates stored as text, such as '{shorten((odd or numbers)[0])}'{because}. "
         "Convert it to plain numbers or dates, with missing values left empty, "
         f"or write C({quote_name(name)}) if these are categories."
     )
+
+
+def warn_of_lookalikes(name: str, levels: Sequence[str]) -> None:
+    """Point out levels such as "drug" and "Drug ", which may or may not be one."""
+    seen: dict[str, str] = {}
+    for level in levels:
+        key = unicodedata.normalize("NFKC", level).casefold().strip().rstrip(".\0")
+        if len(key) > 2 and seen.setdefault(key, level) != level:  # short codes, like AA and Aa, differ on purpose
+            warnings.warn(
+                f"Column '{name}' has the levels '{shorten(seen[key])}' and '{shorten(level)}', fitted apart. "
+                f"If they are one level, spell them alike; if not, write C({quote_name(name)}).",
+                BayesLMWarning,
+                stacklevel=2,
+            )
+            return
