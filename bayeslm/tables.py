@@ -96,9 +96,10 @@ def _read_excel(path: Path) -> pd.DataFrame:
 
     has_merges = path.suffix.lower() != ".ods"
     try:
-        with python_calamine.CalamineWorkbook.from_path(path, load_merged_cells=has_merges) as book:
+        with python_calamine.CalamineWorkbook.from_path(path) as book:
             visible = python_calamine.SheetVisibleEnum.Visible
-            sheets = [book.get_sheet_by_name(s.name) for s in book.sheets_metadata if s.visible == visible]
+            names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == visible]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=has_merges) for name in names]
     except python_calamine.CalamineError as error:
         raise _unreadable(path, error) from None
     if not sheets:
