@@ -1,0 +1,1 @@
+"""Samplers, their checks, and the choice between them."""

@@ -1,0 +1,132 @@
+"""Hamiltonian Monte Carlo with many walkers in step, so that one batched call gives all their gradients.
+
+The walkers share a step size, a path length and a metric, all learnt from the whole ensemble during a short
+warm-up and then frozen. From there on they are independent, and each reported chain is several of them end to end.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayeslm.factory.target import Target
+from bayeslm.inference.laplace import Approximation
+from bayeslm.inference.run import Effort, Request, Run
+
+WINDOWS = (12, 20, 24, 24)
+SETTLING = 20
+MOST_STEPS = 128
+DIVERGENCE = 1000.0
+
+
+@dataclass
+class _Ensemble:
+    target: Target
+    metric: Approximation
+    rng: np.random.Generator
+    points: np.ndarray
+    step_size: float
+    length: float = 1.8  # a quarter of a standard normal's orbit, and a little more
+    steps_taken: int = 0
+
+    def __post_init__(self) -> None:
+        self.heights, self.gradients = self.target.log_density_and_gradient(self.points)
+
+    def move(self, most_steps: int = MOST_STEPS) -> dict[str, np.ndarray]:
+        """One transition of every walker."""
+        count, metric = len(self.points), self.metric
+        steps = int(np.clip(np.ceil(self.length / self.step_size), 1, most_steps))
+        # Steps of varied size avoid resonance, and let a walker out of a place where the full step is too long.
+        size = min(self.step_size, self.length / steps) * self.rng.uniform(0.7, 1.3, (count, 1))
+        size *= np.where(self.rng.random((count, 1)) < 0.05, 0.3, 1.0)
+        momentum = self.rng.standard_normal(self.points.shape)
+        energy = np.einsum("ij,ij->i", momentum, momentum) / 2 - self.heights
+        with np.errstate(all="ignore"):
+            momentum += size / 2 * metric.pull_back(self.gradients)
+            points = self.points + size * metric.spread(momentum)
+            for _ in range(steps - 1):
+                momentum += size * metric.pull_back(self.target.gradient(points))
+                points += size * metric.spread(momentum)
+            heights, gradients = self.target.log_density_and_gradient(points)
+            momentum += size / 2 * metric.pull_back(gradients)
+            error = np.einsum("ij,ij->i", momentum, momentum) / 2 - heights - energy
+        error[np.isnan(error)] = np.inf
+        moved = self.rng.standard_exponential(count) > error
+        self.points = np.where(moved[:, None], points, self.points)
+        self.heights, self.gradients[moved] = np.where(moved, heights, self.heights), gradients[moved]
+        self.steps_taken += steps
+        return {
+            "acceptance_rate": np.exp(-np.maximum(error, 0)),
+            "diverging": error > DIVERGENCE,
+            "energy": np.where(moved, energy + error, energy),
+            "n_steps": np.full(count, steps),
+        }
+
+    def tune(self, iterations: int, acceptance: float, gain: float, most_steps: int) -> tuple[np.ndarray, float]:
+        """Adapt the step size over a window. Returns the points visited and the share of moves accepted."""
+        visited, accepted = [self.points], np.zeros(len(self.points))
+        for _ in range(iterations):
+            record = self.move(most_steps)
+            # A divergence counts as several rejections: it marks a region that this step cannot enter.
+            shortfall = record["acceptance_rate"].mean() - acceptance - 4 * record["diverging"].mean()
+            self.step_size = min(self.step_size * np.exp(gain * max(shortfall, -0.5)), self.length)
+            accepted += record["acceptance_rate"] / iterations
+            visited.append(self.points)
+        stuck, moving = accepted < 0.15, np.flatnonzero(accepted >= 0.15)
+        if stuck.any() and len(moving):  # a walker that began far out in a tail restarts beside another
+            self.points = self.points.copy()
+            self.points[stuck] = self.points[self.rng.choice(moving, stuck.sum())]
+            self.__post_init__()
+        return np.stack(visited)[:, ~stuck if len(moving) else stuck], float(accepted.mean())
+
+    def learn(self, visited: np.ndarray, accepted: float, rescale: bool) -> None:
+        """Match the metric to the variances seen, and the path to the slowest coordinates."""
+        variances = visited.var(axis=(0, 1)) + 1e-300
+        correlation = 1 - np.square(np.diff(visited, axis=0)).mean(axis=(0, 1)) / (2 * variances * max(accepted, 0.5))
+        leading = self.target.leading
+        slowest = max(np.quantile(part, 0.9) for part in (correlation[:leading], correlation[leading:]) if len(part))
+        ratio = np.sqrt(variances / self.metric.variances) ** 0.8 if rescale else np.ones(len(variances))
+        ratio = np.clip(ratio, 0.25, 4.0)
+        self.metric = replace(self.metric, scale=self.metric.scale * ratio)
+        # A normal coordinate's correlation after a path of length T is cos(T / sd); aim a little past zero.
+        wanted = 1.6 / np.arccos(np.clip(slowest, -0.9, 0.95)) / max(1.0, np.quantile(ratio[: leading or None], 0.9))
+        self.length = float(np.clip(self.length * np.clip(wanted, 0.8, 2.0), 1.5, 12.0))
+
+
+def _walkers_per_chain(target: Target, request: Request, warmup: int) -> int:
+    """More walkers share the cost of a call, but each needs its own warm-up."""
+    program = target.slope
+    best = np.sqrt(request.chains * request.draws * program.overhead / (warmup * (program.cost + 20 * target.size)))
+    return int(np.clip(round(np.clip(best, 12, 48) / request.chains), 1, max(request.draws // 50, 1)))
+
+
+def sample(target: Target, modes: list[Approximation], request: Request, effort: Effort) -> Run:
+    rng, warmup = request.rng, effort.warmup * (sum(WINDOWS) + SETTLING)
+    per_chain = _walkers_per_chain(target, request, warmup)
+    count, kept = per_chain * request.chains, -(-request.draws // per_chain)
+    # Walkers start in every mode that matters, so that R-hat shows it if they cannot cross.
+    homes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - 4]
+    starts = [homes[walker * len(homes) // count] for walker in range(count)]
+    points = np.array([home.mean + 0.7 * home.spread(rng.standard_normal(target.size)) for home in starts])
+    points[~np.isfinite(target.log_density(points))] = modes[0].mean
+    ensemble = _Ensemble(target, modes[0], rng, points, step_size=0.8 * target.size**-0.25)
+
+    for number, window in enumerate(WINDOWS):
+        request.progress.show("Warming up", number, len(WINDOWS) + 1)
+        visited, accepted = ensemble.tune(window * effort.warmup, effort.acceptance, 1.0, min(16 << number, MOST_STEPS))
+        if number:
+            ensemble.learn(visited, accepted, rescale=number < len(WINDOWS) - 1)
+    ensemble.tune(SETTLING * effort.warmup, effort.acceptance, 0.3, MOST_STEPS)
+
+    draws, records = np.empty((count, kept, target.size)), []
+    for draw in range(kept):
+        request.progress.show("Sampling", draw, kept)
+        moves = [ensemble.move() for _ in range(effort.thinning)]
+        records.append(moves[-1] | {"diverging": np.any([move["diverging"] for move in moves], axis=0)})
+        draws[:, draw] = ensemble.points
+
+    def as_chains(values: np.ndarray) -> np.ndarray:
+        return values.reshape(request.chains, per_chain * kept, *values.shape[2:])[:, : request.draws]
+
+    statistics = {name: as_chains(np.stack([record[name] for record in records], axis=1)) for name in records[0]}
+    work = ensemble.steps_taken * (target.slope.overhead + count * target.slope.cost)
+    return Run("Hamiltonian Monte Carlo", as_chains(draws), statistics, walkers=per_chain, work=work)

@@ -1,0 +1,171 @@
+"""Choose a route, check its draws, mend what can be mended, and hand over when that fails."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from bayeslm.conjugate import closed_form
+from bayeslm.errors import BayesLMError
+from bayeslm.factory.collapsed import build_target
+from bayeslm.factory.spec import Spec, specify
+from bayeslm.factory.target import Target
+from bayeslm.families.base import Likelihood
+from bayeslm.inference import hamiltonian, independence, nuts
+from bayeslm.inference.diagnostics import Diagnostics, Verdict, judge
+from bayeslm.inference.laplace import FULL_CURVATURE_SIZE, approximate
+from bayeslm.inference.run import Effort, ProgressBar, Request, Run
+from bayeslm.numerics.threads import use_cores
+from bayeslm.priors.parameters import Values
+
+METHODS = ("auto", "exact", "batch", "nuts")
+# Below this share of effective proposals, Hamiltonian moves are both cheaper and safer.
+EFFICIENCY_NEEDED = 0.2
+# A run is not repeated with more effort if it already cost this much: about half a minute.
+MENDING_WORK = 4e10
+REFINEMENTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Posterior draws of a model. Each of `values` has the chains end to end on its first axis."""
+
+    spec: Spec
+    values: Values
+    chains: int
+    method: str
+    diagnostics: Diagnostics
+    seed: int
+    statistics: dict[str, np.ndarray] = field(default_factory=dict)
+    convergence: pd.DataFrame | None = None  # kept from the checks, for the summary
+
+    @property
+    def size(self) -> int:
+        return len(self.values["coef"])
+
+    def by_chain(self, draws: np.ndarray) -> np.ndarray:
+        return draws.reshape(self.chains, self.size // self.chains, *draws.shape[1:])
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise BayesLMError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
+
+
+def as_seed(seed: int | np.random.Generator | None) -> int:
+    """A seed that can be recorded: the one given, or a fresh one."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        return int(np.random.default_rng(seed).integers(2**31))
+    return whole_number("seed", seed, 0)
+
+
+def sample_posterior(
+    spec: Spec,
+    seed: int | None = None,
+    chains: int = 4,
+    draws: int = 1000,
+    cores: int | None = None,
+    method: str = "auto",
+    progress: bool | None = None,
+) -> Sample:
+    if method not in METHODS:
+        raise BayesLMError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+    seed, chains, draws = as_seed(seed), whole_number("chains", chains, 1), whole_number("draws", draws, 10)
+    with use_cores(None if cores is None else whole_number("cores", cores, 1)), ProgressBar(progress) as bar:
+        request = Request(chains, draws, np.random.default_rng(seed), bar)
+        for remaining in reversed(range(REFINEMENTS + 1)):
+            pilot = partial(_pilot, spec, request)
+            sample = _sample(spec, spec.likelihood.calibrated(spec.offset, spec.bases, pilot), request, method, seed)
+            finer = {key: value for term in spec.terms for key, value in term.refined(sample.values).items()}
+            if not finer or not remaining:
+                break
+            frame = replace(spec.frame, memory=spec.frame.memory | finer)
+            spec = specify(spec.formula, frame, spec.family, spec.book.given, spec.weights)
+    problems = [problem for term in spec.terms for problem in term.problems(sample.values)]
+    return replace(sample, diagnostics=replace(sample.diagnostics, problems=(*sample.diagnostics.problems, *problems)))
+
+
+def _pilot(spec: Spec, request: Request, likelihood: Likelihood) -> Values:
+    """Rough draws under a likelihood, from the normal approximation at its mode."""
+    target = build_target(spec, likelihood)
+    mode = approximate(target, request.rng)[0]
+    noise = request.rng.standard_normal((200, target.size))
+    return target.expand(mode.mean + mode.spread(np.vstack([0 * noise[:1], noise, -noise])), None)
+
+
+def _sample(spec: Spec, likelihood: Likelihood, request: Request, method: str, seed: int) -> Sample:
+    total = request.chains * request.draws
+    exact = partial(
+        Sample, spec, chains=request.chains, method="exact", diagnostics=Diagnostics("exact draws"), seed=seed
+    )
+    if method in ("auto", "exact") and (solution := closed_form(spec)) is not None:
+        return exact(values=solution.sample(total, request.rng))
+    target = build_target(spec, likelihood)
+    if not target.size:
+        if method in ("auto", "exact") or not (sampled := build_target(spec, likelihood, integrate=False)).size:
+            return exact(values=target.expand(np.zeros((total, 0)), request.rng))
+        target = sampled
+    if method == "exact":
+        raise BayesLMError("This model and its priors are not conjugate, so it has no exact route. Use method='auto'.")
+    return _Attempts(spec, target, request, seed).settle(method)
+
+
+class _Attempts:
+    """The runs made for one fit. The first that passes is kept, or else the least bad."""
+
+    def __init__(self, spec: Spec, target: Target, request: Request, seed: int) -> None:
+        self.spec, self.target, self.request, self.seed = spec, target, request, seed
+        self.history: list[str] = []
+        self.best: tuple[float, Sample] | None = None
+
+    def settle(self, method: str) -> Sample:
+        target, request = self.target, self.request
+        request.progress.show("Finding the mode", 0, 1)
+        modes = approximate(target, request.rng)
+        passed = False
+        if method != "nuts" and target.size <= FULL_CURVATURE_SIZE:
+            proposal = independence.Proposal.fitted(target, modes, request)
+            if proposal.efficiency >= EFFICIENCY_NEEDED:
+                passed = self._mend("batch", partial(independence.sample, target, proposal, request), tries=2)
+        if method != "nuts" and not passed:
+            passed = self._mend("batch", partial(hamiltonian.sample, target, modes, request), tries=3)
+        if method != "batch" and not passed:
+            self._mend("nuts", partial(nuts.sample, target, modes, request), tries=3 if method == "nuts" else 2)
+        assert self.best is not None
+        sample = self.best[1]
+        return replace(sample, diagnostics=replace(sample.diagnostics, history=tuple(self.history)))
+
+    def _mend(self, method: str, sampler: Callable[[Effort], Run], tries: int) -> bool:
+        """Run a sampler, with more effort after each failure. Returns whether a run passed."""
+        effort = Effort(acceptance=0.95 if self.history and method == "nuts" else 0.85)
+        for _ in range(tries):
+            run = sampler(effort)
+            verdict = self._keep(method, run)
+            if not (verdict.bad_geometry or verdict.slow_mixing):
+                return True
+            self.history.append(
+                f"{run.sampler}: {' '.join(p.split('. ')[0].rstrip('.') + '.' for p in verdict.diagnostics.problems)}"
+            )
+            if run.work > MENDING_WORK or (verdict.bad_geometry and run.log_weights is not None):
+                break
+            if verdict.bad_geometry:
+                effort = replace(effort, acceptance=1 - (1 - effort.acceptance) / 4, warmup=2)
+            if verdict.slow_mixing:
+                effort = replace(effort, thinning=3 * effort.thinning, warmup=2)
+        return False
+
+    def _keep(self, method: str, run: Run) -> Verdict:
+        values = self.target.expand(run.points.reshape(-1, self.target.size), self.request.rng)
+        verdict = judge(run, self.spec.report(values), self.target.leading)
+        badness = verdict.badness if verdict.bad_geometry or verdict.slow_mixing else 0.0
+        if self.best is None or badness < self.best[0]:
+            chains = self.request.chains
+            sample = Sample(
+                self.spec, values, chains, method, verdict.diagnostics, self.seed, run.statistics, verdict.table
+            )
+            self.best = badness, sample
+        return verdict

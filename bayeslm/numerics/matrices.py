@@ -1,0 +1,69 @@
+"""Constant matrices, dense or sparse, and their products with symbolic vectors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+import scipy.sparse as sp
+from pytensor.graph.basic import Apply
+from pytensor.tensor import TensorVariable
+
+from bayeslm.numerics.rules import BatchedOp
+
+type Matrix = np.ndarray | sp.csr_array
+
+
+def dense(matrix: Matrix) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def compact(matrix: Matrix) -> Matrix:
+    """The matrix in whichever form multiplies faster."""
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    cells = matrix.shape[0] * matrix.shape[1]
+    return matrix.toarray() if cells < max(5000, 6 * matrix.nnz) else sp.csr_array(matrix)
+
+
+def gram(left: Matrix, right: Matrix, weights: np.ndarray) -> Matrix:
+    """left' diag(weights) right."""
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        step = 2**14  # the weighted copy stays small
+        blocks = (slice(first, first + step) for first in range(0, len(weights), step))
+        return sum(left[rows].T @ (weights[rows, None] * right[rows]) for rows in blocks)
+    if isinstance(left, np.ndarray):
+        return gram(right, left, weights).T
+    weighted = sp.csr_array(
+        (left.data * np.repeat(weights, np.diff(left.indptr)), left.indices, left.indptr), left.shape
+    )
+    return weighted.T @ right
+
+
+def block_gram(left: Sequence[Matrix], right: Sequence[Matrix], weights: np.ndarray) -> Matrix:
+    """`gram` of two matrices that are each given as blocks of columns."""
+    blocks = [[gram(a, b, weights) for b in right] for a in left]
+    if all(isinstance(block, np.ndarray) for row in blocks for block in row):
+        return np.block(blocks)
+    return compact(sp.block_array([[sp.coo_array(block) for block in row] for row in blocks], format="csr"))
+
+
+class _Multiply(BatchedOp):
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix = matrix
+        self.cost = matrix.size / 8 + sum(matrix.shape) if isinstance(matrix, np.ndarray) else 2.0 * matrix.nnz
+
+    def make_node(self, vector: TensorVariable) -> Apply:
+        return Apply(self, [vector], [pt.tensor(dtype="float64", shape=self.matrix.shape[:1])])
+
+    def batched(self, *arrays: np.ndarray) -> np.ndarray:
+        if isinstance(self.matrix, np.ndarray):
+            return arrays[0] @ self.matrix.T
+        return np.ascontiguousarray((self.matrix @ arrays[0].T).T)
+
+    def pullback(self, inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list[TensorVariable]:
+        return [multiply(self.matrix.T, cotangents[0])]
+
+
+def multiply(matrix: Matrix, vector: TensorVariable) -> TensorVariable:
+    """`matrix @ vector`, differentiable in the vector."""
+    return _Multiply(compact(matrix))(pt.as_tensor(vector))

@@ -1,0 +1,7 @@
+"""Plots, pages and reports."""
+
+from bayeslm.results.estimates import Estimates
+
+
+class PresentationMethods(Estimates):
+    """Plots, pages and reports."""

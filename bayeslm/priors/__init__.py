@@ -1,0 +1,1 @@
+"""Priors: their text, their densities, and the parameters that carry them."""

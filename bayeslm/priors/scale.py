@@ -1,0 +1,45 @@
+"""The scales from which default priors are made, so that they follow the data's units."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+# A default prior's standard deviation, in units of the linear predictor's spread.
+WIDTH = 2.5
+
+
+def moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and standard deviation along the first axis, as if each row were repeated by its weight."""
+    total = weights.sum()
+    mean = weights @ values / total
+    return mean, np.sqrt(weights @ np.square(values - mean) / max(total - 1, 1))
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Where a linear predictor plausibly lies, how far it plausibly moves, and what it is the scale of."""
+
+    center: float
+    spread: float
+    kind: Literal["identity", "log", "odds"] = "identity"
+
+    def per_unit(self, columns: np.ndarray, weights: np.ndarray, centered: bool = True) -> np.ndarray:
+        """For each column, the coefficient that moves the predictor by `spread` over the column's typical step.
+
+        The step is the standard deviation. That of a rare indicator is so small that its coefficient would be
+        absurd once exponentiated: for odds an indicator's step is half its range, and under a log link any
+        column's is its furthest distance from the mean.
+        """
+        mean, step = moments(columns, weights)
+        low, high = columns.min(axis=0), columns.max(axis=0)
+        if not centered:
+            mean, step = np.zeros_like(mean), np.hypot(mean, step)
+        if self.kind == "log":
+            step = np.maximum(high - mean, mean - low)
+        elif self.kind == "odds":
+            step = np.where(
+                ((columns == low) | (columns == high)).all(axis=0), np.maximum(step, (high - low) / 2), step
+            )
+        step = np.where(high > low, step, np.where(high != 0, np.abs(high), 1.0))
+        return (self.spread if centered else np.hypot(self.spread, self.center)) / step

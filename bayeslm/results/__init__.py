@@ -1,0 +1,1 @@
+"""Summaries and predictions from posterior draws."""

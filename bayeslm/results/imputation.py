@@ -1,0 +1,7 @@
+"""Missing visits."""
+
+from bayeslm.results.estimates import Estimates
+
+
+class ImputationMethods(Estimates):
+    """Missing visits."""

@@ -1,0 +1,127 @@
+"""Group effects, splines, Gaussian processes and shrinkage are one thing: a fixed basis times Gaussian weights."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pymc as pm
+import scipy.sparse as sp
+from pytensor.tensor import TensorVariable
+
+from bayeslm.formula import Frame
+from bayeslm.numerics.matrices import Matrix
+from bayeslm.numerics.program import on_draws
+from bayeslm.priors.book import PriorBook
+from bayeslm.priors.parameters import Parameter, Symbols, Values, variable_name
+from bayeslm.priors.scale import Scale
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a term is built: in linear predictor `index` of `count`, whose names start with `prefix`."""
+
+    frame: Frame
+    book: PriorBook
+    scale: Scale
+    index: int = 0
+    count: int = 1
+    prefix: str = ""
+
+    def place(self, basis: Matrix) -> Matrix:
+        """The basis with rows of zeros for the other linear predictors."""
+        if self.count == 1:
+            return basis
+        selector = np.eye(self.count)[:, [self.index]]
+        return np.kron(selector, basis) if isinstance(basis, np.ndarray) else sp.csr_array(sp.kron(selector, basis))
+
+
+@dataclass(frozen=True)
+class Population:
+    """How a prediction treats group effects, and the seed of whatever it must draw."""
+
+    groups: Literal["fitted", "zero", "average"]
+    seed: int
+
+    def generator(self, *labels: str) -> np.random.Generator:
+        """A stream that belongs to these labels, so that a draw does not depend on the other rows asked for."""
+        digest = hashlib.sha256(repr(labels).encode()).digest()
+        return np.random.default_rng([self.seed, int.from_bytes(digest[:16])])
+
+
+class Effects(NamedTuple):
+    """Draws, (draws, levels), of something that has one value for each level of `dimension`."""
+
+    dimension: str
+    levels: Sequence[str]
+    draws: np.ndarray
+
+
+class Latent(ABC):
+    """Weights w, (width, levels), whose columns are independent: w[:, j] ~ Normal(0, L_j L_j').
+
+    Attributes
+    ----------
+    key : where the weights are in `Symbols` and `Values`.
+    basis : (K * rows, width * levels); column k * levels + j belongs to w[k, j].
+    parameters : those on which the factors L_j depend.
+    grouping : a name shared by terms with the same levels, if no row of the basis touches two levels.
+    """
+
+    key: str
+    width: int
+    levels: int
+    basis: Matrix
+    parameters: Sequence[Parameter]
+    grouping: str | None = None
+
+    @abstractmethod
+    def factor(self, symbols: Symbols) -> TensorVariable:
+        """L_j, as (width, width, levels), or (width, width, 1) if all levels share it. It may be singular."""
+
+    @property
+    def size(self) -> int:
+        return self.width * self.levels
+
+    def declare(self, symbols: Symbols) -> TensorVariable:
+        """Add the weights to the current PyMC model, as the factor times standard normals."""
+        standard = pm.Normal(variable_name(f"{self.key}_standard"), shape=(self.width, self.levels))
+        return (self.factor(symbols) * standard[None]).sum(axis=1)
+
+    def sample_prior(self, values: Values, size: int, rng: np.random.Generator) -> np.ndarray:
+        standard = rng.standard_normal((size, self.width, self.levels))
+        own = {parameter.key: values[parameter.key] for parameter in self.parameters}
+        (factor,) = on_draws(lambda symbols: [self.factor(symbols)], own)
+        return np.einsum("...klj,...lj->...kj", factor, standard)
+
+
+class Term(Latent):
+    """Latent weights that are a term of the formula, and so can predict."""
+
+    site: Site
+
+    @abstractmethod
+    def predict(self, frame: Frame, values: Values, population: Population) -> np.ndarray | float:
+        """Its part of its linear predictor at these rows: (rows, draws)."""
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Its symbol in the equation of eta, then what a reader must know of it, a line each."""
+
+    def variance(self, frame: Frame, values: Values) -> np.ndarray | float:
+        """The variance of its part over the population of groups: (rows, draws)."""
+        return 0.0
+
+    def effects(self, values: Values) -> dict[str, Effects]:
+        """Its weights as users see them, by name."""
+        return {}
+
+    def refined(self, values: Values) -> dict[str, object]:
+        """Entries for the frame's memory that would mend an approximation which these draws show too coarse."""
+        return {}
+
+    def problems(self, values: Values) -> list[str]:
+        """What is wrong with it at these draws, in words that say what to do."""
+        return []
