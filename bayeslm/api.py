@@ -1,6 +1,7 @@
 """The front door: `model`, `fit`, and the two classes that they return."""
 
 import warnings
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,8 @@ class Posterior(
         return Model(self.spec)
 
     def __repr__(self) -> str:
-        return f"{self.spec.formula.text}  [{self.spec.family}, {self.nobs:,} rows]\n{self.summary()}\n{self.diagnostics.verdict}"
+        title = f"{self.spec.formula.text}  [{self.spec.family}, {self.nobs:,} rows]"
+        return f"{title}\n{self.summary()}\n{self.diagnostics.verdict}"
 
 
 class Model(ModelPresentation, CalibrationMethods, PriorMethods, ClassicalMethods, ConjugateMethods):
@@ -106,6 +108,7 @@ def model(
     family: Family | str = "gaussian",
     priors: GivenPriors | None = None,
     weights: str | None = None,
+    kernels: Mapping[str, Any] | None = None,
 ) -> Model:
     """Build a model and check it against the data.
 
@@ -116,9 +119,10 @@ def model(
     family : such as "poisson" or "binomial(link='probit')".
     priors : by parameter, term or class, such as {"Days": "Normal(10, 2)", "sd": "Exponential(0.1)"}.
     weights : the column of frequency weights, which mean repeated rows.
+    kernels : `pm.gp.cov` objects, under the names by which `gp(x, kernel="name")` refers to them.
     """
     parsed, family = parse_formula(formula), as_family(family)
-    spec = specify(parsed, family.frame(parsed, read_table(data), weights), family, priors, weights)
+    spec = specify(parsed, family.frame(parsed, read_table(data), weights), family, priors, weights, kernels)
     for note in spec.notes:
         warnings.warn(note, BayesLMWarning, stacklevel=2)
     return Model(spec)
@@ -130,10 +134,11 @@ def fit(
     family: Family | str = "gaussian",
     priors: GivenPriors | None = None,
     weights: str | None = None,
+    kernels: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Posterior:
     """Build the model and draw from its posterior. The `options` are those of `Model.fit`."""
-    return model(formula, data, family, priors, weights).fit(**options)
+    return model(formula, data, family, priors, weights, kernels).fit(**options)
 
 
 def load(path: str | Path) -> Posterior:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+import scipy.sparse as sp
 from pytensor.tensor import TensorVariable
 from scipy.linalg import solve_triangular
 
@@ -28,7 +29,7 @@ from bayeslm.terms.base import Latent
 # The most weights in the dense tier, whose factorisation is paid for at every step. An integrated-out weight
 # saves a dimension; under another family it only improves the geometry, and its gradient costs more.
 DENSE_LIMIT_GAUSSIAN = 250
-DENSE_LIMIT_OTHER = 64
+DENSE_LIMIT_OTHER = 100
 
 
 class _Coordinates:
@@ -54,13 +55,13 @@ def build_target(spec: Spec, likelihood: Likelihood | None = None, integrate: bo
     likelihood, coefficients = likelihood or spec.likelihood, spec.coefficients
     correlated = isinstance(likelihood, CorrelatedLikelihood)
     limit = DENSE_LIMIT_GAUSSIAN if likelihood.is_gaussian else DENSE_LIMIT_OTHER
-    tiers = Tiers.split(spec.latents, len(coefficients.gaussian), limit, blocks=not correlated)
+    tiers = Tiers.split(spec.latents, len(coefficients.gaussian), limit, blocks=not correlated, nest=True)
     integrate = integrate and likelihood.is_gaussian
     if correlated and (tiers.sampled or not integrate):  # too many columns for cross-products by pattern
-        tiers = Tiers.split(spec.latents, len(coefficients.gaussian), DENSE_LIMIT_OTHER)
+        tiers = Tiers.split(spec.latents, len(coefficients.gaussian), DENSE_LIMIT_OTHER, nest=True)
         correlated = integrate = False
 
-    eliminated = len(coefficients.gaussian) + sum(latent.size for latent in (*tiers.blocked, *tiers.dense))
+    eliminated = len(coefficients.gaussian) + tiers.eliminated
     free = coefficients.free_parameter(*np.ones((2, len(coefficients.names))))
     leading = sum(parameter.size for parameter in spec.parameters) + (0 if free is None else free.size)
     coordinates = _Coordinates(
@@ -80,7 +81,7 @@ def build_target(spec: Spec, likelihood: Likelihood | None = None, integrate: bo
 
     # The Gaussian coefficients are `estimate + rotation @ w`: w is small and well conditioned in any units.
     estimate, design = start.weights[0][coefficients.gaussian], coefficients.basis
-    information = start.working.information
+    information = start.working.information if likelihood.is_gaussian else _rounded(start.working.information, tiers)
     rotation = _rotation(design, coefficients.gaussian, information, coefficients.rough_prior()[1])
     columns = [design @ _embedded(rotation, coefficients.gaussian, design.shape[1]), *(t.basis for t in tiers.dense)]
     mean, prior, log_normaliser = coefficients.gaussian_prior(symbols)
@@ -100,7 +101,9 @@ def build_target(spec: Spec, likelihood: Likelihood | None = None, integrate: bo
     else:
         step = np.divide(start.working.score, information, out=np.zeros(len(base)), where=information > 1e-200)
         given.append((start.eta - base + step)[:, None])
-        products = Products.of_independent_rows(columns, tiers.blocked, given, given_weights, information, precision)
+        products = Products.of_independent_rows(
+            columns, tiers.blocked, given, given_weights, information, precision, tiers.outer
+        )
     conditional = Conditional(tiers, symbols, products, mean, prior)
 
     noise = pt.tensor(dtype="float64", shape=(eliminated if integrate else 0,))
@@ -145,6 +148,16 @@ def _add_sampled(latent: Latent, estimate: np.ndarray, start: Start, precision: 
     coordinates.symbols[latent.key] = levels.weights(whitened)
     squares = pt.square(levels.standard(whitened)).sum()
     coordinates.log_terms.append(-(squares + levels.log_determinant + latent.size * np.log(2 * np.pi)) / 2)
+
+
+def _rounded(information: np.ndarray, tiers: Tiers) -> np.ndarray:
+    """An approximate curvature, changed by a few percent so that the blocked levels have few distinct totals."""
+    if [latent.width for latent in tiers.blocked] != [1]:
+        return information
+    basis = sp.csr_array(tiers.blocked[0].basis)
+    totals = np.maximum(basis.power(2).T @ information, 1e-300)
+    change = np.exp(np.round(np.log(totals), 1)) / totals
+    return information * (1 + (basis != 0) @ (change - 1))
 
 
 def _embedded(rows: np.ndarray, positions: np.ndarray, size: int) -> np.ndarray:

@@ -1,8 +1,8 @@
 """The Gaussian conditional of the weights, given the variance parameters.
 
 With a log likelihood -(e - W w)' R^-1 (e - W w) / 2 and Gaussian priors, the weights are Gaussian. They are
-eliminated in two tiers: the largest grouping factor, level by level, and then the coefficients and the smaller
-terms together, as one dense Schur complement. Everything works from cross-products and never touches the rows.
+eliminated in tiers: the largest grouping factor and one that it is nested in, level by level, and then the
+coefficients and the smaller terms as one dense Schur complement. It all works from cross-products, not rows.
 
 Under a Gaussian response this is exact: it gives the marginal density, which is also the ML and REML objective,
 and draws of the weights. Under another family it uses the likelihood's quadratic approximation, and is only a
@@ -24,31 +24,73 @@ from bayeslm.priors.parameters import Symbols
 from bayeslm.terms.base import Latent
 
 
+# Below this many weights, a factor that the blocked one is nested in costs less in the dense tier.
+NESTED_SIZE = 24
+
+
 @dataclass(frozen=True)
 class Tiers:
-    """Which latent terms are eliminated level by level, which densely, and which are sampled."""
+    """Which latent terms are eliminated level by level, which densely, and which are sampled.
+
+    `outer` terms belong to a factor that the `blocked` one is nested in, so they too split by level.
+    """
 
     blocked: Sequence[Latent]
     dense: Sequence[Latent]
     sampled: Sequence[Latent]
+    outer: Sequence[Latent] = ()
 
     @classmethod
-    def split(cls, latents: Sequence[Latent], coefficients: int, dense_limit: float, blocks: bool = True) -> "Tiers":
-        sizes: dict[str | None, int] = {}
+    def split(
+        cls, latents: Sequence[Latent], coefficients: int, dense_limit: float, blocks: bool = True, nest: bool = False
+    ) -> "Tiers":
+        factors: dict[str | None, list[Latent]] = {}
         for latent in latents:
             if blocks and latent.grouping is not None:
-                sizes[latent.grouping] = sizes.get(latent.grouping, 0) + latent.size
-        largest = max(sizes, key=sizes.__getitem__, default="")
-        blocked = [latent for latent in latents if latent.grouping == largest]
+                factors.setdefault(latent.grouping, []).append(latent)
+        blocked, *others = sorted(factors.values(), key=lambda terms: -_size(terms)) or [[]]
+        candidates = (terms for terms in others if nest and _size(terms) >= NESTED_SIZE)
+        outer = next((terms for terms in candidates if _is_nested(blocked, terms)), [])
         joint, sampled, room = [], [], dense_limit - coefficients
-        for latent in sorted((each for each in latents if each not in blocked), key=lambda each: each.size):
+        for latent in sorted((each for each in latents if each not in blocked + outer), key=lambda each: each.size):
             # The weights of a single level have no smaller blocks to be sampled in.
             if latent.size <= room or (latent.levels == 1 and latent.width > 1):
                 joint.append(latent)
                 room -= latent.size
             else:
                 sampled.append(latent)
-        return cls(blocked, joint, sampled)
+        return cls(blocked, joint, sampled, outer)
+
+    @property
+    def eliminated(self) -> int:
+        return _size([*self.blocked, *self.outer, *self.dense])
+
+
+def _size(latents: Sequence[Latent]) -> int:
+    return sum(latent.size for latent in latents)
+
+
+def _joined_basis(latents: Sequence[Latent]) -> sp.csr_array:
+    return sp.hstack([latent.basis for latent in latents], format="csr")
+
+
+def _is_nested(inner: Sequence[Latent], outer: Sequence[Latent]) -> bool:
+    """Whether the rows of each inner level lie within one outer level."""
+    rows, columns = (abs(_joined_basis(inner)).T @ abs(_joined_basis(outer))).nonzero()
+    own, home = rows % inner[0].levels, columns % outer[0].levels
+    homes = np.zeros(inner[0].levels, home.dtype)
+    homes[own] = home
+    return bool((homes[own] == home).all())
+
+
+@dataclass(frozen=True)
+class OuterProducts:
+    """Cross-products of the outer columns: constants with themselves, B and D, and symbolic ones with e."""
+
+    blocks: Blocks
+    blocked: Matrix
+    dense: np.ndarray
+    residual: TensorVariable
 
 
 @dataclass(frozen=True)
@@ -65,6 +107,7 @@ class Products:
     blocks: Blocks | None = None
     coupling: Any = None
     blocked_residual: Any = None
+    outer: OuterProducts | None = None
 
     @classmethod
     def of_independent_rows(
@@ -75,6 +118,7 @@ class Products:
         given_weights: TensorVariable,
         information: np.ndarray,
         precision: Any,
+        outer: Sequence[Latent] = (),
     ) -> "Products":
         """R^-1 = precision * diag(information), and e = `given` @ `given_weights`."""
 
@@ -85,11 +129,15 @@ class Products:
         residual = (given_weights * with_residual(given)).sum()
         if not blocked:
             return cls(*parts, residual)
-        basis = sp.hstack([latent.basis for latent in blocked], format="csr")
-        blocks = Blocks.of(basis, blocked[0].levels, information)
-        return cls(
-            *parts, residual, precision, blocks, block_gram([basis], columns, information), with_residual([basis])
-        )
+        basis, nesting = _joined_basis(blocked), None
+        if outer:
+            own = _joined_basis(outer)
+            couplings = block_gram([basis], [own], information), dense(block_gram([own], columns, information))
+            nesting = OuterProducts(
+                Blocks.of(own, outer[0].levels, information, False), *couplings, with_residual([own])
+            )
+        blocks, coupling = Blocks.of(basis, blocked[0].levels, information), block_gram([basis], columns, information)
+        return cls(*parts, residual, precision, blocks, coupling, with_residual([basis]), nesting)
 
     @classmethod
     def of_matrix(cls, matrix: TensorVariable, size: int, given_weights: TensorVariable) -> "Products":
@@ -122,19 +170,32 @@ class Conditional:
     def __init__(self, tiers: Tiers, symbols: Symbols, products: Products, mean: np.ndarray, prior: Any) -> None:
         self.tiers, self.products, self.mean, self.prior = tiers, products, mean, prior
         self.count = len(mean)
-        self.dense_size = self.count + sum(latent.size for latent in tiers.dense)
-        self.size = self.dense_size + sum(latent.size for latent in tiers.blocked)
+        self.dense_size, self.size = self.count + _size(tiers.dense), self.count + tiers.eliminated
         matrix, vector, squares, log_determinant = products.dense, products.dense_residual, products.residual, 0.0
+        precision, coupling, outer = products.precision, products.coupling, products.outer
 
         if products.blocks is not None:
-            factor = joined_factor([term.factor(symbols) for term in tiers.blocked], [t.width for t in tiers.blocked])
-            self.levels = LevelConditional(products.blocks, factor, products.precision)
+            self.levels = _level_conditional(tiers.blocked, symbols, products.blocks, precision)
             whitened = self.levels.whiten(products.blocked_residual)
             squares, log_determinant = squares - pt.square(whitened).sum(), self.levels.log_determinant
+            fitted = self.levels.weights(whitened).flatten()
             if self.dense_size:
-                matrix = matrix - products.precision**2 * self.levels.explained(products.coupling)
-                fitted = self.levels.weights(whitened).flatten()
-                vector = vector - products.precision * multiply(products.coupling.T, fitted)
+                matrix = matrix - precision**2 * self.levels.explained(coupling, coupling)
+                vector = vector - precision * multiply(coupling.T, fitted)
+
+        if outer is not None:
+            count = len(outer.blocks.codes)
+            blocks = outer.blocks.patterns - precision * self.levels.explained(outer.blocked, outer.blocked, count)
+            self._outer = _level_conditional(tiers.outer, symbols, Blocks(blocks, outer.blocks.codes), precision)
+            self._outer_whitened = self._outer.whiten(outer.residual - precision * multiply(outer.blocked.T, fitted))
+            squares = squares - pt.square(self._outer_whitened).sum()
+            log_determinant = log_determinant + self._outer.log_determinant
+            if self.dense_size:
+                left = precision * (outer.dense - precision * self.levels.explained(outer.blocked, coupling))
+                by_level = left.reshape((self._outer.width, count, self.dense_size)).transpose(0, 2, 1)
+                self._outer_columns = self._outer.whitened_columns(by_level)
+                matrix = matrix - self._outer_columns @ self._outer_columns.T
+                vector = vector - self._outer_columns @ self._outer_whitened.flatten()
 
         if self.dense_size:
             self._scale, self._factor = self._dense_factor(symbols)
@@ -175,14 +236,29 @@ class Conditional:
             deviation = standard[: self.count] - self.mean
             penalty = pt.square(standard[self.count :]).sum() + (deviation * (self.prior @ deviation)).sum()
             latents |= _named(self.tiers.dense, weights[self.count :])
-        if self.products.blocks is not None:
-            remaining = self.products.blocked_residual
-            if self.dense_size:
-                remaining = remaining - self.products.precision * multiply(self.products.coupling, weights)
-            whitened = self.levels.whiten(remaining) + noise[self.dense_size :].reshape((self.levels.width, -1))
-            penalty += pt.square(self.levels.standard(whitened)).sum()
-            latents |= _named(self.tiers.blocked, self.levels.weights(whitened).flatten())
+        if self.products.blocks is None:
+            return Draw(weights[: self.count], latents, penalty)
+        precision, outer, remaining = self.products.precision, self.products.outer, self.products.blocked_residual
+        first = self.dense_size + _size(self.tiers.outer)
+        if self.dense_size:
+            remaining = remaining - precision * multiply(self.products.coupling, weights)
+        if outer is not None:
+            shift = noise[self.dense_size : first] - (weights @ self._outer_columns if self.dense_size else 0)
+            whitened = self._outer_whitened + shift.reshape((self._outer.width, -1))
+            penalty += pt.square(self._outer.standard(whitened)).sum()
+            outer_weights = self._outer.weights(whitened).flatten()
+            latents |= _named(self.tiers.outer, outer_weights)
+            remaining = remaining - precision * multiply(outer.blocked, outer_weights)
+        whitened = self.levels.whiten(remaining) + noise[first:].reshape((self.levels.width, -1))
+        penalty += pt.square(self.levels.standard(whitened)).sum()
+        latents |= _named(self.tiers.blocked, self.levels.weights(whitened).flatten())
         return Draw(weights[: self.count], latents, penalty)
+
+
+def _level_conditional(latents: Sequence[Latent], symbols: Symbols, blocks: Blocks, precision: Any) -> LevelConditional:
+    widths = [latent.width for latent in latents]
+    factor = joined_factor([latent.factor(symbols) for latent in latents], widths)
+    return LevelConditional(blocks, factor, precision, sum(widths))
 
 
 def _named(latents: Sequence[Latent], flat: TensorVariable) -> dict[str, TensorVariable]:

@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 import scipy.sparse as sp
 from pytensor.tensor import TensorVariable
 
-from bayeslm.numerics.matrices import Matrix, compact, multiply
+from bayeslm.numerics.matrices import Matrix, dense, multiply
 
 # The most entries in the table that turns the blocks' covariances into the Schur complement.
 TABLE_ENTRIES = 2 * 10**7
@@ -51,7 +51,7 @@ def _inverse_cholesky(matrices: TensorVariable, width: int) -> tuple[TensorVaria
 class Blocks:
     """The distinct diagonal blocks A_j of a basis's cross-products, (width, width, patterns), and each level's."""
 
-    patterns: np.ndarray
+    patterns: Any
     codes: np.ndarray
 
     @classmethod
@@ -59,7 +59,8 @@ class Blocks:
         columns = sp.csc_array(basis)
         parts = [columns[:, first : first + levels] for first in range(0, basis.shape[1], levels)]
         blocks = np.array([[a.multiply(b).T @ information for b in parts] for a in parts])
-        flat = pd.DataFrame(blocks.reshape(-1, levels).T)
+        mantissa, exponent = np.frexp(blocks.reshape(-1, levels).T)
+        flat = pd.DataFrame(np.ldexp(mantissa.round(13), exponent))  # equal but for rounding in the sums
         codes = flat.groupby(list(flat.columns), sort=False).ngroup().to_numpy() if merge else np.arange(levels)
         if codes.max() > levels / 2:
             return cls(blocks, np.arange(levels))
@@ -77,9 +78,9 @@ class LevelConditional:
     log_determinant : sum_j log det P_j.
     """
 
-    def __init__(self, blocks: Blocks, factor: TensorVariable, precision: Any) -> None:
-        self.blocks, self.factor = blocks, factor
-        self.width, self.levels = len(blocks.patterns), len(blocks.codes)
+    def __init__(self, blocks: Blocks, factor: TensorVariable, precision: Any, width: int | None = None) -> None:
+        self.blocks = blocks
+        self.width, self.levels = width or len(blocks.patterns), len(blocks.codes)
         matrices = _times(_transposed(factor) * precision, _times(blocks.patterns, factor))
         inverse, logs = _inverse_cholesky(matrices + np.eye(self.width)[:, :, None], self.width)
         self.log_determinant = (logs * np.bincount(blocks.codes)).sum()
@@ -98,33 +99,44 @@ class LevelConditional:
         """The v_j that go with `weights`."""
         return apply(_transposed(self._inverse), whitened)
 
-    def explained(self, coupling: Matrix) -> TensorVariable:
-        """sum_j C_j' Lambda P_j^-1 Lambda' C_j, for the cross-products C of this basis with some other columns.
+    def whitened_columns(self, coupling: Any) -> TensorVariable:
+        """`whiten` for each of several columns: from (width, columns, levels) to (columns, width * levels)."""
+        whitened = _times(self._root, coupling).transpose(1, 0, 2)
+        return whitened.reshape((-1, self.width * self.levels))
+
+    def explained(self, left: Matrix, right: Matrix, nested_levels: int | None = None) -> TensorVariable:
+        """sum_j A_j' Lambda P_j^-1 Lambda' B_j, for the cross-products A and B of this basis with other columns.
 
         It is linear in the distinct blocks' covariances, so the sum over levels is done once, in a table.
+        If both are those of a factor that this one is nested in, only the blocks of its `nested_levels` are given.
         """
-        size = coupling.shape[1]
-        sparse = sp.csr_array(coupling)
-        parts = [sparse[first : first + self.levels] for first in range(0, sparse.shape[0], self.levels)]
+        sides = [self._by_effect(side) for side in (left, right)]
+        shape: tuple[int, ...] = (left.shape[1], right.shape[1])
         patterns = self.blocks.patterns.shape[2]
-        pairs = np.square(sum(np.diff(part.indptr).astype(float) for part in parts)).sum()
-        if min(pairs, patterns * (self.width * size) ** 2) > TABLE_ENTRIES:
-            stacked = sparse.toarray().reshape(self.width, self.levels, size).transpose(0, 2, 1)
-            whitened = _times(self._root, stacked).transpose(1, 0, 2).reshape((size, -1))
+        pairs = np.prod([sum(np.diff(part.indptr).astype(float) for part in side) for side in sides], axis=0).sum()
+        if nested_levels:
+            shape = (shape[0] // nested_levels, shape[1] // nested_levels, nested_levels)
+        elif left is right and min(pairs, patterns * self.width**2 * np.prod(shape)) > TABLE_ENTRIES:
+            whitened = self.whitened_columns(dense(left).reshape(self.width, self.levels, -1).transpose(0, 2, 1))
             return whitened @ whitened.T
-        table = sp.hstack([self._table(left, right) for left in parts for right in parts], format="csr")
+        table = sp.hstack([self._table(a, b, shape) for a in sides[0] for b in sides[1]], format="csr")
         covariance = _times(_transposed(self._pattern_root), self._pattern_root)
-        return multiply(compact(table), covariance.flatten()).reshape((size, size))
+        return multiply(table, covariance.flatten()).reshape(shape)
 
-    def _table(self, left: sp.csr_array, right: sp.csr_array) -> sp.coo_array:
-        """For each pattern, the sum over its levels of the outer products of these rows: (size^2, patterns)."""
-        size, patterns = left.shape[1], self.blocks.patterns.shape[2]
-        shifted = right.indices + size * np.repeat(self.blocks.codes, np.diff(right.indptr))
-        product = (left.T @ sp.csr_array((right.data, shifted, right.indptr), (self.levels, size * patterns))).tocoo()
-        pattern, column = np.divmod(product.col, size)
-        return sp.coo_array(
-            (product.data, (product.row.astype(np.int64) * size + column, pattern)), (size**2, patterns)
-        )
+    def _by_effect(self, coupling: Matrix) -> list[sp.csr_array]:
+        sparse = sp.csr_array(coupling)
+        return [sparse[first : first + self.levels] for first in range(0, sparse.shape[0], self.levels)]
+
+    def _table(self, left: sp.csr_array, right: sp.csr_array, shape: tuple[int, ...]) -> sp.coo_array:
+        """For each pattern, the sum over its levels of the outer products of these rows: (cells, patterns)."""
+        size = right.shape[1]
+        tagged = right.indices + size * np.repeat(self.blocks.codes.astype(np.int64), np.diff(right.indptr))
+        columns, tags = pd.factorize(tagged)
+        product = (left.T @ sp.csr_array((right.data, columns, right.indptr), (self.levels, max(len(tags), 1)))).tocoo()
+        pattern, column = np.divmod(tags[product.col], size)
+        index = (product.row, column) if len(shape) == 2 else (product.row // shape[2], *np.divmod(column, shape[2]))
+        cells = np.ravel_multi_index(index, shape)
+        return sp.coo_array((product.data, (cells, pattern)), (int(np.prod(shape)), self.blocks.patterns.shape[2]))
 
 
 def joined_factor(factors: Sequence[TensorVariable], widths: Sequence[int]) -> TensorVariable:

@@ -1,8 +1,9 @@
 """The specification of a model: its data, likelihood, terms and priors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,7 @@ class Spec:
     coefficients: Coefficients
     terms: Sequence[Term]
     offset: np.ndarray
+    kernels: Mapping[str, Any]
 
     @property
     def latents(self) -> list[Latent]:
@@ -63,7 +65,9 @@ class Spec:
 
     def with_priors(self, priors: GivenPriors) -> "Spec":
         """The same model with these priors added to those that the user gave before."""
-        return specify(self.formula, self.frame, self.family, self.book.overridden_by(priors), self.weights)
+        return specify(
+            self.formula, self.frame, self.family, self.book.overridden_by(priors), self.weights, self.kernels
+        )
 
     def report(self, values: Values) -> dict[str, np.ndarray]:
         """The draws of each row of the summary, by name."""
@@ -108,7 +112,14 @@ def _offset(formula: Formula, frame: Frame) -> np.ndarray:
     return sum((frame.numeric(expression) for expression in formula.offsets), np.zeros(len(frame)))
 
 
-def specify(formula: Formula, frame: Frame, family: Family, priors: GivenPriors | None, weights: str | None) -> Spec:
+def specify(
+    formula: Formula,
+    frame: Frame,
+    family: Family,
+    priors: GivenPriors | None,
+    weights: str | None,
+    kernels: Mapping[str, Any] | None = None,
+) -> Spec:
     """Check the parts of a model against each other and the data, and give every parameter its prior."""
     for special in formula.specials:
         if special.name not in SMOOTHS and special.name not in family.specials:
@@ -116,7 +127,7 @@ def specify(formula: Formula, frame: Frame, family: Family, priors: GivenPriors 
             raise BayesLMError(
                 f"The {family.name} family cannot use {special.text}. Remove it, or use family={needed!r}."
             )
-    book, offset = PriorBook(priors), _offset(formula, frame)
+    book, offset, kernels = PriorBook(priors), _offset(formula, frame), dict(kernels or {})
     likelihood = family.observe(Observed(formula, frame, offset, book))
     count = len(likelihood.predictors)
     sites = [
@@ -135,7 +146,7 @@ def specify(formula: Formula, frame: Frame, family: Family, priors: GivenPriors 
             f"The response {formula.response.text!r} is constant, so there is nothing to explain and default priors "
             "have no scale. Check the column, or give every parameter a prior of your own."
         )
-    spec = Spec(formula, frame, family, weights, book, likelihood, coefficients, terms, np.tile(offset, count))
+    spec = Spec(formula, frame, family, weights, book, likelihood, coefficients, terms, np.tile(offset, count), kernels)
     if not (coefficients.names or spec.parameters):
         raise BayesLMError(f"The formula {formula.text!r} leaves nothing to estimate. Add a term.")
     # The table of priors follows the order of the summary.

@@ -162,6 +162,10 @@ class Likelihood(ABC):
         """In each draw, the variance of a row about its eta, on the scale of eta."""
         raise BayesLMError(f"The {self.family.name} family has no residual variance to compare a group's with.")
 
+    def notes(self) -> list[str]:
+        """What a reader of any of its results must know."""
+        return []
+
     def annotated(self, prediction: Table, kind: str) -> Table:
         """A table of predictions with whatever a reader needs beside it."""
         return prediction

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 
 import numpy as np
@@ -41,6 +41,12 @@ class Sample:
     seed: int
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
     convergence: pd.DataFrame | None = None  # kept from the checks, for the summary
+    calibrated: Likelihood | None = None  # kept from the fit, to save finding it again
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        """The likelihood that was sampled: the model's own, or for a loss, its calibrated form."""
+        return self.calibrated or calibrated_likelihood(self.spec)
 
     @property
     def size(self) -> int:
@@ -78,22 +84,27 @@ def sample_posterior(
     with use_cores(None if cores is None else whole_number("cores", cores, 1)), ProgressBar(progress) as bar:
         request = Request(chains, draws, np.random.default_rng(seed), bar)
         for remaining in reversed(range(REFINEMENTS + 1)):
-            pilot = partial(_pilot, spec, request)
-            sample = _sample(spec, spec.likelihood.calibrated(spec.offset, spec.bases, pilot), request, method, seed)
+            likelihood = calibrated_likelihood(spec)
+            sample = replace(_sample(spec, likelihood, request, method, seed), calibrated=likelihood)
             finer = {key: value for term in spec.terms for key, value in term.refined(sample.values).items()}
             if not finer or not remaining:
                 break
             frame = replace(spec.frame, memory=spec.frame.memory | finer)
-            spec = specify(spec.formula, frame, spec.family, spec.book.given, spec.weights)
+            spec = specify(spec.formula, frame, spec.family, spec.book.given, spec.weights, spec.kernels)
     problems = [problem for term in spec.terms for problem in term.problems(sample.values)]
     return replace(sample, diagnostics=replace(sample.diagnostics, problems=(*sample.diagnostics.problems, *problems)))
 
 
-def _pilot(spec: Spec, request: Request, likelihood: Likelihood) -> Values:
+def calibrated_likelihood(spec: Spec) -> Likelihood:
+    return spec.likelihood.calibrated(spec.offset, spec.bases, partial(_pilot, spec))
+
+
+def _pilot(spec: Spec, likelihood: Likelihood) -> Values:
     """Rough draws under a likelihood, from the normal approximation at its mode."""
+    rng = np.random.default_rng(0)  # the calibration belongs to the model, not to a seed
     target = build_target(spec, likelihood)
-    mode = approximate(target, request.rng)[0]
-    noise = request.rng.standard_normal((200, target.size))
+    mode = approximate(target, rng)[0]
+    noise = rng.standard_normal((200, target.size))
     return target.expand(mode.mean + mode.spread(np.vstack([0 * noise[:1], noise, -noise])), None)
 
 
@@ -128,9 +139,9 @@ class _Attempts:
         modes = approximate(target, request.rng)
         passed = False
         if method != "nuts" and target.size <= FULL_CURVATURE_SIZE:
-            proposal = independence.Proposal.fitted(target, modes, request)
-            if proposal.efficiency >= EFFICIENCY_NEEDED:
-                passed = self._mend("batch", partial(independence.sample, target, proposal, request), tries=2)
+            sampler = independence.Sampler(target, modes, request)
+            if sampler.proposal.efficiency >= EFFICIENCY_NEEDED:
+                passed = self._mend("batch", sampler.run, tries=3)
         if method != "nuts" and not passed:
             passed = self._mend("batch", partial(hamiltonian.sample, target, modes, request), tries=3)
         if method != "batch" and not passed:
@@ -147,10 +158,9 @@ class _Attempts:
             verdict = self._keep(method, run)
             if not (verdict.bad_geometry or verdict.slow_mixing):
                 return True
-            self.history.append(
-                f"{run.sampler}: {' '.join(p.split('. ')[0].rstrip('.') + '.' for p in verdict.diagnostics.problems)}"
-            )
-            if run.work > MENDING_WORK or (verdict.bad_geometry and run.log_weights is not None):
+            findings = (problem.split(". ")[0] for problem in verdict.diagnostics.problems)
+            self.history.append(f"{run.sampler}: {'; '.join(findings)}.")
+            if run.work > MENDING_WORK:
                 break
             if verdict.bad_geometry:
                 effort = replace(effort, acceptance=1 - (1 - effort.acceptance) / 4, warmup=2)

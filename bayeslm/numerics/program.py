@@ -114,8 +114,8 @@ class _Trace:
         self.instructions: list[_Instruction] = []
         self._known: dict[Hashable, Any] = {}
 
-    def add(self, example: np.ndarray, constant: bool) -> Value:
-        value = Value(len(self.values), example, constant)
+    def add(self, example: np.ndarray, constant: bool, reshaped_from: Value | None = None) -> Value:
+        value = Value(len(self.values), example, constant, reshaped_from)
         self.values.append(value)
         return value
 
@@ -139,7 +139,7 @@ class _Trace:
 
         for node in toposort(outputs, blockers=inputs):
             operands = [value_of(variable) for variable in node.inputs]
-            key = (node.op, *[operand.slot for operand in operands])
+            key = (node.op, tuple(operand.slot for operand in operands))
             if key not in self._known:
                 self._known[key] = self._apply(node, operands)
             seen.update(zip(node.outputs, self._known[key], strict=True))
@@ -168,10 +168,12 @@ class _Trace:
         example = np.asarray(step.function(*[operand.example for operand in step.operands]))
         if all(operand.constant for operand in step.operands):
             return self.constant(example)
-        value = self.add(example, constant=False)
         slots = tuple(operand.slot for operand in step.operands)
-        self.instructions.append(_Instruction(Step(step.function, (), step.cost), slots, value.slot))
-        return value
+        key = (example.shape if step.reshapes else step.function, *slots)
+        if key not in self._known:
+            self._known[key] = self.add(example, False, step.operands[0] if step.reshapes else None)
+            self.instructions.append(_Instruction(Step(step.function, (), step.cost), slots, self._known[key].slot))
+        return self._known[key]
 
 
 def _live(instructions: list[_Instruction], outputs: list[int]) -> list[_Instruction]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce, singledispatch
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ class Value:
     slot: int
     example: np.ndarray
     constant: bool
+    reshaped_from: "Value | None" = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -45,6 +46,7 @@ class Step:
     function: Callable[..., np.ndarray]
     operands: Sequence[Value]
     cost: float | None = None
+    reshapes: bool = False
 
 
 class BatchedOp(Op):
@@ -161,7 +163,12 @@ def _unchanged(op: Op, node: Apply, operands: list[Value], output: int) -> Value
 
 
 def _reshape(value: Value, to: tuple[int, ...]) -> Step | Value:
-    return value if value.shape == to else Step(lambda x: x.reshape(len(x), *to), [value], cost=0)
+    if value.shape == to:
+        return value
+    if value.reshaped_from is not None:
+        return _reshape(value.reshaped_from, to)
+    function = methodcaller("reshape", (-1, *to)) if value.example.size else lambda x: x.reshape(len(x), *to)
+    return Step(function, [value], cost=0, reshapes=True)
 
 
 @step_for.register
@@ -266,7 +273,7 @@ def _update(op: Op, node: Apply, operands: list[Value], output: int) -> Step | V
     if replaces and source.example.size == flat.size and np.array_equal(flat, np.arange(target.example.size)):
         return _reshape(source, target.shape)
     sliced = isinstance(op, subtensor.IncSubtensor)
-    if not sliced and not op.set_instead_of_inc:
+    if not sliced and not op.set_instead_of_inc and not (replaces and len(np.unique(flat)) == flat.size):
         scatter = scipy.sparse.csr_array(
             (np.ones(flat.size), (flat, np.arange(flat.size))), shape=(target.example.size, flat.size)
         )
@@ -293,20 +300,33 @@ def _update(op: Op, node: Apply, operands: list[Value], output: int) -> Step | V
 
 @step_for.register
 def _blockwise(op: Blockwise, node: Apply, operands: list[Value], output: int) -> Step | Value:
-    if isinstance(op.core_op, Dot | Cholesky | SolveTriangular | MatrixInverse):  # their rules take any stack
+    if isinstance(op.core_op, Dot | Cholesky | SolveTriangular | MatrixInverse) or not op.batch_ndim(
+        node
+    ):  # these rules take any stack
         return step_for(op.core_op, node, operands, output)
-    core = op._create_dummy_core_node(node.inputs)
-    depth = op.batch_ndim(node)
+    core, depth = op._create_dummy_core_node(node.inputs), op.batch_ndim(node)
     stack = np.broadcast_shapes(*(operand.shape[:depth] for operand in operands))
-    looped = step_for.dispatch(Op)(op.core_op, core, operands, output).function
+    # The stack joins the axis of draws, and the core operation's own rule does the rest.
+    shared = [operand.constant and np.prod(operand.shape[:depth]) == 1 for operand in operands]
+    members = [
+        Value(position, operand.example[(slice(None), *[0] * depth)], constant)
+        for position, (operand, constant) in enumerate(zip(operands, shared, strict=True))
+    ]
+    found = step_for(op.core_op, core, members, output)
+    step = Step(lambda x: x, [found], cost=0) if isinstance(found, Value) else found
+    used = [member.slot for member in step.operands]
 
     def unstacked(*arrays: np.ndarray) -> np.ndarray:
         leading = (max(map(len, arrays)), *stack)
-        spread = [np.broadcast_to(array, (*leading, *array.shape[depth + 1 :])) for array in arrays]
-        result = looped(*(array.reshape(-1, *array.shape[depth + 1 :]) for array in spread))
-        return result.reshape(*leading, *result.shape[1:])
+        spread = [
+            array if shared[position] else np.broadcast_to(array, (*leading, *array.shape[depth + 1 :]))
+            for position, array in zip(used, arrays, strict=True)
+        ]
+        result = step.function(*(array.reshape(-1, *array.shape[depth + 1 :]) for array in spread))
+        whole = len(result) == np.prod(leading)
+        return result.reshape(*(leading if whole else [1] * (depth + 1)), *result.shape[1:])
 
-    return Step(unstacked, operands, cost=10_000 * np.prod(stack))
+    return Step(unstacked, [operands[position] for position in used], step.cost and step.cost * np.prod(stack))
 
 
 @step_for.register

@@ -62,7 +62,8 @@ class Estimates:
 
     def notes(self) -> list[str]:
         """What a reader of any table from this fit must know."""
-        return [*(f"Warning: {problem}" for problem in self.diagnostics.problems), *self.spec.notes]
+        problems = (f"Warning: {problem}" for problem in self.diagnostics.problems)
+        return [*problems, *self.spec.notes, *self.spec.likelihood.notes()]
 
     def summary(self, prob: float = 0.95, interval: str = "eti", effects: bool = False) -> Table:
         """One row for each parameter, and with `effects` for each level of each group term.
