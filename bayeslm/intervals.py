@@ -1,17 +1,26 @@
 """Tables of estimates that say what their intervals are."""
 
+import os
+import re
 from collections.abc import Sequence
 from html import escape
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayeslm.errors import BayesLMError
+from bayeslm.files import replacing
+from bayeslm.markup import Grid, latex, markdown
 
 KINDS = {"eti": "equal-tailed", "hdi": "highest-density"}
 # Columns that are in the units of the estimate, and so share its digits.
 IN_UNITS = ("mean", "sd", "median", "estimate", "se", "lower", "upper")
+PROBABILITIES = ("probability", "p_positive", "p_direction", "p_rope")
+STYLES = {"ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f", "mcse": ".2g", "prior": ".3f", "likelihood": ".3f"}
+# What a spreadsheet would run: text that starts like a formula and is not a plain number.
+_FORMULA = re.compile(r"(?![-+]\d+\.?\d*\Z)(?:\s*[-=+@]|[\t\r])")
 
 
 class Table(pd.DataFrame):
@@ -28,43 +37,103 @@ class Table(pd.DataFrame):
         self.attrs.update(attributes, notes=[*self.attrs.get("notes", ()), *notes])
         return self
 
+    @property
+    def notes(self) -> list[str]:
+        return list(self.attrs.get("notes", ()))
+
+    def without_notes(self, unwanted: Sequence[str]) -> "Table":
+        table = self.copy(deep=False)
+        table.attrs = self.attrs | {"notes": [note for note in self.notes if note not in unwanted]}
+        return table
+
     def formatted(self) -> pd.DataFrame:
         """The table as text: in each row the width of the interval has three significant digits."""
         text = pd.DataFrame(self, copy=True).astype(object)
-        widths = None
-        if {"lower", "upper"} <= {*self.columns} and self.columns.is_unique:
-            widths = (self["upper"] - self["lower"]).to_numpy(float)
         for position, (name, column) in enumerate(self.items()):
-            if column.dtype.kind == "f":
-                if name in IN_UNITS and widths is not None:
-                    text.iloc[:, position] = [to_width(v, width) for v, width in zip(column, widths, strict=True)]
-                else:
-                    style = (
-                        ".0f"
-                        if str(name).startswith("ess")
-                        else ".3f"
-                        if name == "r_hat"
-                        else ".2g"
-                        if name == "mcse"
-                        else ".4g"
-                    )
-                    text.iloc[:, position] = ["" if np.isnan(value) else format(value, style) for value in column]
+            if column.dtype.kind != "f":
+                continue
+            # With several outcomes a column is named (statistic, outcome).
+            statistic, *outcome = name if isinstance(name, tuple) else (name,)
+            lower, upper = ((bound, *outcome) if outcome else bound for bound in ("lower", "upper"))
+            values = column.to_numpy(float, na_value=np.nan)
+            if statistic in IN_UNITS and self.columns.is_unique and {lower, upper} <= {*self.columns}:
+                widths = (self[upper] - self[lower]).to_numpy(float, na_value=np.nan)
+                text.iloc[:, position] = [to_width(*pair) for pair in zip(values, widths, strict=True)]
+            else:
+                text.iloc[:, position] = [_figure(statistic, value) for value in values]
         return text
 
-    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
-        most = pd.get_option("display.max_rows") or len(self)
-        notes = list(self.attrs.get("notes", ()))
-        if len(self) <= max(most, 120):
-            return self.formatted(), notes
-        return self.head(20).formatted(), [f"The first 20 of {len(self)} rows.", *notes]
+    def grid(self) -> Grid:
+        """Every cell as text, for a page or a document."""
+        text = self.formatted()
+        names = ["" if name is None else str(name) for name in text.index.names]
+        header = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in text.columns]
+        labels = text.index.to_frame(index=False, name=range(len(names))).astype(object).to_numpy()
+        rows = [[str(cell) for cell in row] for row in np.hstack([labels, text.to_numpy()])]
+        numeric = [False] * len(names) + [dtype.kind in "iuf" for dtype in self.dtypes]
+        return Grid(names + header, rows, numeric, len(names), self.notes)
+
+    def as_text(self) -> str:
+        """All the rows, then the notes."""
+        return "\n".join([self.formatted().to_string(), *self.notes])
+
+    def to_csv(self, *arguments: Any, **options: Any) -> str | None:
+        """As in pandas, at full precision. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+        plain = pd.DataFrame(self, copy=True)
+        for position, (_, column) in enumerate(self.items()):
+            if column.dtype.kind in "OU":
+                plain.isetitem(position, column.astype(object).map(_inert))
+        plain.index, plain.columns = _inert_labels(self.index), _inert_labels(self.columns)
+        return plain.to_csv(*arguments, **options)
+
+    def to_markdown(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The table as it prints, notes included, in Markdown. It is also written to `path`, if one is given."""
+        return _written(markdown(self.grid()), path)
+
+    def to_latex(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The same as a `tabular` with booktabs' rules."""
+        return _written(latex(self.grid()), path)
+
+    def _shown(self) -> "Table":
+        if len(self) <= max(pd.get_option("display.max_rows") or len(self), 120):
+            return self
+        return self.head(20).copy().noted(f"The first 20 of {len(self):,} rows.")
 
     def __repr__(self) -> str:
-        text, notes = self._shown()
-        return "\n".join([text.to_string(), *notes])
+        return self._shown().as_text()
 
     def _repr_html_(self) -> str:
-        text, notes = self._shown()
-        return text.to_html(border=0) + "".join(f"<p><small>{escape(note)}</small></p>" for note in notes)
+        shown = self._shown()
+        notes = "".join(f"<p><small>{escape(note)}</small></p>" for note in shown.notes)
+        # The classes keep a notebook from reading a label's dollar signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{shown.formatted().to_html(border=0)}{notes}</div>'
+
+
+def _figure(statistic: object, value: float) -> str:
+    if np.isnan(value):
+        return ""
+    if statistic in PROBABILITIES:  # a finite number of draws cannot show certainty
+        return "<0.001" if value < 0.001 else ">0.999" if value > 0.999 else f"{value:.3f}"
+    return format(value, STYLES.get(str(statistic), ".4g"))
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _inert_labels(index: pd.Index) -> pd.Index:
+    if isinstance(index, pd.MultiIndex):
+        index = index.set_levels([_inert_labels(level) for level in index.levels])
+    elif index.dtype.kind in "OU":
+        index = index.map(_inert)
+    return index.set_names([_inert(name) for name in index.names])
+
+
+def _written(text: str, path: str | os.PathLike[str] | None) -> str:
+    if path is not None:
+        with replacing(path) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+    return text
 
 
 def to_width(value: float, width: float) -> str:
