@@ -7,34 +7,43 @@ from bayeslm.errors import BayesLMError, BayesLMWarning, ConvergenceWarning
 
 if TYPE_CHECKING:
     from bayeslm import families
-    from bayeslm.api import Model, Posterior, fit, model
+    from bayeslm.api import Model, Posterior, fit, load, model
+    from bayeslm.model_file import ModelFile, read_model_file
     from bayeslm.priors.prior import Prior
 
 __version__ = "0.1.0"
+
+# PyMC takes a second or two to import, so each name is imported when it is first used.
+_HOMES = {
+    "Model": "api",
+    "ModelFile": "model_file",
+    "Posterior": "api",
+    "Prior": "priors.prior",
+    "compare": "validation.comparison",
+    "elicit": "workbench.elicitation",
+    "fit": "api",
+    "load": "api",
+    "model": "api",
+    "read_model_file": "model_file",
+    "reparameterize": "workbench.jacobian",
+}
 __all__ = [
     "BayesLMError",
     "BayesLMWarning",
     "ConvergenceWarning",
     "Model",
+    "ModelFile",
     "Posterior",
     "Prior",
+    "compare",
+    "elicit",
     "families",
     "fit",
+    "load",
     "model",
+    "read_model_file",
+    "reparameterize",
 ]
-
-# PyMC takes a second or two to import, so each name is imported when it is first used.
-_HOMES = {
-    "Model": "api",
-    "Posterior": "api",
-    "fit": "api",
-    "model": "api",
-    "load": "api",
-    "Prior": "priors.prior",
-    "compare": "validation.comparison",
-    "elicit": "workbench.elicitation",
-    "reparameterize": "workbench.jacobian",
-}
 
 
 def __getattr__(name: str) -> Any:

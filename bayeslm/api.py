@@ -121,11 +121,11 @@ def model(
     weights : the column of frequency weights, which mean repeated rows.
     kernels : `pm.gp.cov` objects, under the names by which `gp(x, kernel="name")` refers to them.
     """
-    parsed, family = parse_formula(formula), as_family(family)
-    spec = specify(parsed, family.frame(parsed, read_table(data), weights), family, priors, weights, kernels)
+    parsed, family, table = parse_formula(formula), as_family(family), read_table(data)
+    spec = specify(parsed, family.frame(parsed, table, weights), family, priors, weights, kernels)
     for note in spec.notes:
         warnings.warn(note, BayesLMWarning, stacklevel=2)
-    return Model(spec)
+    return Model(spec, table.copy(deep=False))
 
 
 def fit(

@@ -17,7 +17,7 @@ from scipy.linalg import solve_triangular
 from bayeslm.factory.conditional import Conditional, Products, Tiers
 from bayeslm.factory.levels import Blocks, LevelConditional
 from bayeslm.factory.spec import Spec
-from bayeslm.factory.start import Start, expanded_factor, rough_fit
+from bayeslm.factory.start import expanded_factor, rough_fit
 from bayeslm.factory.target import Target
 from bayeslm.families.base import CorrelatedLikelihood, Likelihood
 from bayeslm.numerics.matrices import Matrix, dense, gram
@@ -30,124 +30,147 @@ from bayeslm.terms.base import Latent
 # saves a dimension; under another family it only improves the geometry, and its gradient costs more.
 DENSE_LIMIT_GAUSSIAN = 250
 DENSE_LIMIT_OTHER = 100
-
-
-class _Coordinates:
-    """Hands out consecutive pieces of the sampled vector, and collects the parameters made from them."""
-
-    def __init__(self, size: int) -> None:
-        self.x = pt.tensor("x", dtype="float64", shape=(size,))
-        self.used = 0
-        self.symbols: dict[str, TensorVariable] = {}
-        self.log_terms: list[Any] = []
-
-    def take(self, size: int) -> TensorVariable:
-        self.used += size
-        return self.x[self.used - size : self.used]
-
-    def add(self, parameter: Parameter) -> None:
-        self.symbols[parameter.key], log_prior, log_jacobian = parameter.constrain(self.take(parameter.size))
-        self.log_terms += [log_prior, log_jacobian]
+LOG_TWO_PI = np.log(2 * np.pi)
 
 
 def build_target(spec: Spec, likelihood: Likelihood | None = None, integrate: bool = True) -> Target:
     """The density to sample, under the specification's likelihood unless another is given."""
-    likelihood, coefficients = likelihood or spec.likelihood, spec.coefficients
-    correlated = isinstance(likelihood, CorrelatedLikelihood)
-    limit = DENSE_LIMIT_GAUSSIAN if likelihood.is_gaussian else DENSE_LIMIT_OTHER
-    tiers = Tiers.split(spec.latents, len(coefficients.gaussian), limit, blocks=not correlated, nest=True)
+    likelihood, count = likelihood or spec.likelihood, len(spec.coefficients.gaussian)
     integrate = integrate and likelihood.is_gaussian
-    if correlated and (tiers.sampled or not integrate):  # too many columns for cross-products by pattern
-        tiers = Tiers.split(spec.latents, len(coefficients.gaussian), DENSE_LIMIT_OTHER, nest=True)
-        correlated = integrate = False
+    correlated = isinstance(likelihood, CorrelatedLikelihood)
+    limit = DENSE_LIMIT_GAUSSIAN if integrate else DENSE_LIMIT_OTHER
+    tiers = Tiers.split(spec.latents, count, limit, blocks=not (correlated and integrate), nest=True)
+    if correlated and integrate and tiers.sampled:  # too many columns for cross-products by pattern
+        return build_target(spec, likelihood, integrate=False)
+    return _Builder(spec, likelihood, tiers, integrate).target()
 
-    eliminated = len(coefficients.gaussian) + tiers.eliminated
-    free = coefficients.free_parameter(*np.ones((2, len(coefficients.names))))
-    leading = sum(parameter.size for parameter in spec.parameters) + (0 if free is None else free.size)
-    coordinates = _Coordinates(
-        leading + sum(latent.size for latent in tiers.sampled) + (0 if integrate else eliminated)
-    )
-    symbols = coordinates.symbols
-    for parameter in spec.parameters:
-        coordinates.add(parameter)
 
-    rough = [] if integrate and not tiers.sampled else spec.latents
-    start = _start(spec, likelihood, rough, coordinates)
-    if (free := coefficients.free_parameter(start.weights[0], start.spreads[0])) is not None:
-        coordinates.add(free)
-    precision = likelihood.precision(symbols)
-    for latent in tiers.sampled:
-        _add_sampled(latent, start.weights[1 + rough.index(latent)], start, precision, coordinates)
+class _Builder:
+    """Makes the weights in stages, each from its conditional given the stages before it.
 
-    # The Gaussian coefficients are `estimate + rotation @ w`: w is small and well conditioned in any units.
-    estimate, design = start.weights[0][coefficients.gaussian], coefficients.basis
-    information = start.working.information if likelihood.is_gaussian else _rounded(start.working.information, tiers)
-    rotation = _rotation(design, coefficients.gaussian, information, coefficients.rough_prior()[1])
-    columns = [design @ _embedded(rotation, coefficients.gaussian, design.shape[1]), *(t.basis for t in tiers.dense)]
-    mean, prior, log_normaliser = coefficients.gaussian_prior(symbols)
-    mean, prior = np.linalg.solve(rotation, mean - estimate), rotation.T @ prior @ rotation
+    Weights of later stages are held at a rough fit meanwhile, so only the last stage's conditional can be exact,
+    and only it is integrated out.
+    """
 
-    # What the eliminated weights must explain: the working response, less the other weights' part.
-    free_columns = np.flatnonzero(np.isin(np.arange(design.shape[1]), coefficients.free))
-    kept = np.concatenate([coefficients.gaussian, free_columns])
-    base = spec.offset + design @ _embedded(start.weights[0][kept], kept, design.shape[1])
-    given: list[Matrix] = [design[:, free_columns], *(latent.basis for latent in tiers.sampled)]
-    departures = [coefficients.free_values(symbols) - start.weights[0][free_columns]]
-    departures += [symbols[latent.key].flatten() for latent in tiers.sampled]
-    given_weights = pt.concatenate([*(-departure for departure in departures), np.ones(1)])
-    if isinstance(likelihood, CorrelatedLikelihood) and correlated:
-        stacked = np.column_stack([*map(dense, columns), *map(dense, given), likelihood.residuals(base)])
-        products = Products.of_matrix(likelihood.cross_products(stacked, symbols), eliminated, given_weights)
-    else:
-        step = np.divide(start.working.score, information, out=np.zeros(len(base)), where=information > 1e-200)
-        given.append((start.eta - base + step)[:, None])
-        products = Products.of_independent_rows(
-            columns, tiers.blocked, given, given_weights, information, precision, tiers.outer
+    def __init__(self, spec: Spec, likelihood: Likelihood, tiers: Tiers, integrate: bool) -> None:
+        self.spec, self.likelihood, self.integrate = spec, likelihood, integrate
+        self.stages = tiers.stages()
+        self.loose = [latent for latent in tiers.sampled if latent.grouping is None]
+        coefficients = self.coefficients = spec.coefficients
+        free = coefficients.free_parameter(*np.ones((2, len(coefficients.names))))
+        self.leading = sum(parameter.size for parameter in spec.parameters) + (0 if free is None else free.size)
+        weights = len(coefficients.gaussian) + sum(latent.size for latent in spec.latents)
+        last = self.stages[-1].eliminated + len(coefficients.gaussian) * (len(self.stages) == 1)
+        self.noise = pt.tensor(dtype="float64", shape=(last if integrate else 0,))
+        self.x = pt.tensor("x", dtype="float64", shape=(self.leading + weights - (last if integrate else 0),))
+        self.used = 0
+        self.symbols: dict[str, TensorVariable] = {}
+        self.log_terms: list[Any] = []
+        # The weights made so far: their bases, and how far they lie from the rough fit.
+        self.given: list[tuple[Matrix, TensorVariable]] = []
+
+    def target(self) -> Target:
+        spec, coefficients, symbols = self.spec, self.coefficients, self.symbols
+        for parameter in spec.parameters:
+            self._add_parameter(parameter)
+        self._fit_roughly([] if self.integrate and len(self.stages) == 1 and not self.loose else spec.latents)
+        self.precision, estimate = self.likelihood.precision(symbols), self.start.weights[0]
+        if (free := coefficients.free_parameter(estimate, self.start.spreads[0])) is not None:
+            self._add_parameter(free)
+        departure = coefficients.free_values(symbols) - estimate[coefficients.free]
+        self.given.append((coefficients.basis[:, coefficients.free], departure))
+        for latent in self.loose:
+            self._add_loose(latent)
+        gaussian = self._add_stage(self.stages[0], coefficients.gaussian)
+        for stage in self.stages[1:]:
+            self._add_stage(stage, np.arange(0))
+
+        stated = coefficients.assemble(gaussian, symbols)
+        if not self.integrate:
+            weights = [stated, *(symbols[term.key].flatten() for term in spec.terms)]
+            self.log_terms.append(self.likelihood.log_density(Predictor(spec.offset, spec.bases, weights), symbols))
+        outputs = {owner.key: symbols[owner.key] for owner in (*spec.parameters, *spec.latents)}
+        outputs[coefficients.key] = coefficients.to_reported @ stated
+        return Target(self.x, self.leading, pt.add(0.0, *self.log_terms), self.noise, outputs)
+
+    def _take(self, size: int) -> TensorVariable:
+        self.used += size
+        return self.x[self.used - size : self.used]
+
+    def _add_parameter(self, parameter: Parameter) -> None:
+        self.symbols[parameter.key], log_prior, log_jacobian = parameter.constrain(self._take(parameter.size))
+        self.log_terms += [log_prior, log_jacobian]
+
+    def _add_weights(self, latent: Latent, weights: TensorVariable) -> None:
+        self.symbols[latent.key] = weights
+        self.given.append((latent.basis, weights.flatten() - self.rough.get(latent.key, 0.0)))
+
+    def _fit_roughly(self, latents: Sequence[Latent]) -> None:
+        factors = Program([self.x], [latent.factor(self.symbols) for latent in latents])
+        at_origin = factors(np.zeros((1, *self.x.type.shape)))
+        pairs = [(each.basis, expanded_factor(f[0], each.levels)) for each, f in zip(latents, at_origin, strict=True)]
+        design = self.coefficients.basis
+        own = np.concatenate([self.coefficients.gaussian, self.coefficients.free])
+        if len(own) < design.shape[1]:  # the other columns belong to latent terms
+            design = design * np.isin(np.arange(design.shape[1]), own)
+        self.start = rough_fit(self.likelihood, self.spec.offset, design, self.coefficients.rough_prior(), pairs)
+        self.rough = {latent.key: weights for latent, weights in zip(latents, self.start.weights[1:], strict=True)}
+
+    def _add_loose(self, latent: Latent) -> None:
+        """Standardise each level of a term whose levels share rows, with all other weights at the rough fit."""
+        working, shape = self.start.working, (latent.width, latent.levels)
+        blocks = Blocks.of(latent.basis, latent.levels, working.information, merge=False)
+        products = latent.basis.T @ working.score + blocks.times(self.rough[latent.key].reshape(shape)).ravel()
+        levels = LevelConditional(blocks, latent.factor(self.symbols), self.precision)
+        whitened = levels.whiten(pt.as_tensor(products) * self.precision) + self._take(latent.size).reshape(shape)
+        self._add_weights(latent, levels.weights(whitened))
+        squares = pt.square(levels.standard(whitened)).sum()
+        self.log_terms.append(-(squares + levels.log_determinant + latent.size * LOG_TWO_PI) / 2)
+
+    def _add_stage(self, tiers: Tiers, chosen: np.ndarray) -> TensorVariable:
+        """Add a stage's latent weights and the `chosen` coefficients, and return those coefficients."""
+        coefficients, exact = self.coefficients, self.integrate and tiers is self.stages[-1]
+        information = self.start.working.information
+        information = information if exact else _rounded(information, tiers)
+        # The coefficients are `estimate + rotation @ w`: w is small and well conditioned in any units.
+        estimate, design = self.start.weights[0][chosen], coefficients.basis
+        rotation = _rotation(design, chosen, information, coefficients.rough_prior()[1])
+        embedded = np.zeros((design.shape[1], len(chosen)))
+        embedded[chosen] = rotation
+        columns = [design @ embedded, *(latent.basis for latent in tiers.dense)]
+        mean, prior, twice = coefficients.gaussian_prior(self.symbols) if len(chosen) else (estimate, rotation, 0.0)
+        mean, prior = np.linalg.solve(rotation, mean - estimate), rotation.T @ prior @ rotation
+
+        products = self._products(tiers, columns, information, exact)
+        conditional = Conditional(tiers, self.symbols, products, mean, prior)
+        draw = conditional.draw(self.noise if exact else self._take(conditional.size))
+        # These two are the Jacobians from w to the coefficients, and from the noise to w.
+        twice += 2 * np.log(rotation.diagonal()).sum() - conditional.log_determinant
+        if exact:
+            twice += len(chosen) * LOG_TWO_PI - self.likelihood.log_determinant(self.symbols) - conditional.squares
+        else:
+            twice -= draw.penalty + tiers.eliminated * LOG_TWO_PI
+        self.log_terms.append(twice / 2)
+        self.given.append((columns[0], draw.coefficients))
+        for latent in tiers.latents:
+            self._add_weights(latent, draw.latents[latent.key])
+        return estimate + rotation @ draw.coefficients
+
+    def _products(self, tiers: Tiers, columns: list[Matrix], information: np.ndarray, exact: bool) -> Products:
+        """The stage must explain the rough fit's residuals and its own part of that fit, less earlier departures."""
+        start, likelihood = self.start, self.likelihood
+        own = sum(latent.basis @ self.rough[latent.key] for latent in tiers.latents if latent.key in self.rough)
+        given = [basis for basis, _ in self.given]
+        weights = pt.concatenate([*(-departure for _, departure in self.given), np.ones(1)])
+        if exact and isinstance(likelihood, CorrelatedLikelihood):
+            stacked = np.column_stack([*map(dense, [*columns, *given]), likelihood.residuals(start.eta - own)])
+            size = sum(basis.shape[1] for basis in columns)
+            return Products.of_matrix(likelihood.cross_products(stacked, self.symbols), size, weights)
+        step = np.divide(start.working.score, information, out=np.zeros(len(information)), where=information > 1e-200)
+        given.append((own + step)[:, None])
+        return Products.of_independent_rows(
+            columns, tiers.blocked, given, weights, information, self.precision, tiers.outer
         )
-    conditional = Conditional(tiers, symbols, products, mean, prior)
-
-    noise = pt.tensor(dtype="float64", shape=(eliminated if integrate else 0,))
-    draw = conditional.draw(noise if integrate else coordinates.take(eliminated))
-    symbols |= draw.latents
-    stated = coefficients.assemble(estimate + rotation @ draw.coefficients, symbols)
-    # The last two terms turn a density of w into one of the coefficients, and of the noise into one of w.
-    twice = log_normaliser + 2 * np.log(rotation.diagonal()).sum() - conditional.log_determinant
-    if integrate:
-        twice += len(estimate) * np.log(2 * np.pi) - likelihood.log_determinant(symbols) - conditional.squares
-    else:
-        weights = [stated, *(symbols[term.key].flatten() for term in spec.terms)]
-        coordinates.log_terms.append(likelihood.log_density(Predictor(spec.offset, spec.bases, weights), symbols))
-        twice -= draw.penalty + (eliminated - len(estimate)) * np.log(2 * np.pi)
-
-    outputs = {owner.key: symbols[owner.key] for owner in (*spec.parameters, *spec.latents)}
-    outputs[coefficients.key] = coefficients.to_reported @ stated
-    return Target(coordinates.x, leading, pt.add(twice / 2, *coordinates.log_terms), noise, outputs)
-
-
-def _start(spec: Spec, likelihood: Likelihood, latents: Sequence[Latent], coordinates: _Coordinates) -> Start:
-    factors = Program([coordinates.x], [latent.factor(coordinates.symbols) for latent in latents])
-    at_origin = factors(np.zeros((1, *coordinates.x.type.shape)))
-    pairs = [(each.basis, expanded_factor(f[0], each.levels)) for each, f in zip(latents, at_origin, strict=True)]
-    mean, precision = spec.coefficients.rough_prior()
-    own = np.concatenate([spec.coefficients.gaussian, spec.coefficients.free])
-    design = spec.coefficients.basis
-    if len(own) < design.shape[1]:  # the other columns belong to latent terms
-        design = design * np.isin(np.arange(design.shape[1]), own)
-    return rough_fit(likelihood, spec.offset, design, (mean, precision), pairs)
-
-
-def _add_sampled(latent: Latent, estimate: np.ndarray, start: Start, precision: Any, coordinates: _Coordinates) -> None:
-    """Standardise each level's weights by their conditional with all other weights held at the rough fit."""
-    factor = latent.factor(coordinates.symbols)
-    blocks = Blocks.of(latent.basis, latent.levels, start.working.information, merge=latent.grouping is not None)
-    products = latent.basis.T @ start.working.score + blocks.times(estimate.reshape(latent.width, -1)).ravel()
-    levels = LevelConditional(blocks, factor, precision)
-    whitened = levels.whiten(pt.as_tensor(products) * precision) + coordinates.take(latent.size).reshape(
-        (latent.width, -1)
-    )
-    coordinates.symbols[latent.key] = levels.weights(whitened)
-    squares = pt.square(levels.standard(whitened)).sum()
-    coordinates.log_terms.append(-(squares + levels.log_determinant + latent.size * np.log(2 * np.pi)) / 2)
 
 
 def _rounded(information: np.ndarray, tiers: Tiers) -> np.ndarray:
@@ -158,12 +181,6 @@ def _rounded(information: np.ndarray, tiers: Tiers) -> np.ndarray:
     totals = np.maximum(basis.power(2).T @ information, 1e-300)
     change = np.exp(np.round(np.log(totals), 1)) / totals
     return information * (1 + (basis != 0) @ (change - 1))
-
-
-def _embedded(rows: np.ndarray, positions: np.ndarray, size: int) -> np.ndarray:
-    full = np.zeros((size, *rows.shape[1:]))
-    full[positions] = rows
-    return full
 
 
 def _rotation(design: np.ndarray, chosen: np.ndarray, information: np.ndarray, precision: np.ndarray) -> np.ndarray:

@@ -23,7 +23,6 @@ from bayeslm.numerics.matrices import Matrix, block_gram, dense, multiply
 from bayeslm.priors.parameters import Symbols
 from bayeslm.terms.base import Latent
 
-
 # Below this many weights, a factor that the blocked one is nested in costs less in the dense tier.
 NESTED_SIZE = 24
 
@@ -44,12 +43,9 @@ class Tiers:
     def split(
         cls, latents: Sequence[Latent], coefficients: int, dense_limit: float, blocks: bool = True, nest: bool = False
     ) -> "Tiers":
-        factors: dict[str | None, list[Latent]] = {}
-        for latent in latents:
-            if blocks and latent.grouping is not None:
-                factors.setdefault(latent.grouping, []).append(latent)
-        blocked, *others = sorted(factors.values(), key=lambda terms: -_size(terms)) or [[]]
-        candidates = (terms for terms in others if nest and _size(terms) >= NESTED_SIZE)
+        blocked, *others = _by_factor(latents if blocks else []) or [[]]
+        crowded = coefficients + _size(latents) - _size(blocked) > dense_limit
+        candidates = (terms for terms in others if nest and (crowded or _size(terms) >= NESTED_SIZE))
         outer = next((terms for terms in candidates if _is_nested(blocked, terms)), [])
         joint, sampled, room = [], [], dense_limit - coefficients
         for latent in sorted((each for each in latents if each not in blocked + outer), key=lambda each: each.size):
@@ -62,12 +58,37 @@ class Tiers:
         return cls(blocked, joint, sampled, outer)
 
     @property
+    def latents(self) -> list[Latent]:
+        """Those that are not sampled."""
+        return [*self.blocked, *self.outer, *self.dense]
+
+    @property
     def eliminated(self) -> int:
-        return _size([*self.blocked, *self.outer, *self.dense])
+        return _size(self.latents)
+
+    def stages(self) -> list["Tiers"]:
+        """A stage for each sampled grouping factor, smallest first, and then one for the blocked factor.
+
+        The dense tier goes with the first, whose variance is the least certain and so shapes it most.
+        """
+        factors = _by_factor(self.sampled)[::-1]
+        if not factors:
+            return [self]
+        later = [Tiers(terms, (), ()) for terms in factors[1:]]
+        return [Tiers(factors[0], self.dense, ()), *later, Tiers(self.blocked, (), (), self.outer)]
 
 
 def _size(latents: Sequence[Latent]) -> int:
     return sum(latent.size for latent in latents)
+
+
+def _by_factor(latents: Sequence[Latent]) -> list[list[Latent]]:
+    """The terms of each grouping factor, the largest first."""
+    factors: dict[str, list[Latent]] = {}
+    for latent in latents:
+        if latent.grouping is not None:
+            factors.setdefault(latent.grouping, []).append(latent)
+    return sorted(factors.values(), key=lambda terms: -_size(terms))
 
 
 def _joined_basis(latents: Sequence[Latent]) -> sp.csr_array:

@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayeslm.errors import BayesLMError
 from bayeslm.factory import identifiability
 from bayeslm.families.base import Family, Likelihood, Observed
 from bayeslm.formula import Formula, Frame
 from bayeslm.numerics.matrices import Matrix
-from bayeslm.priors.book import GivenPriors, PriorBook
+from bayeslm.priors.book import FROZEN_DEFAULTS, GivenPriors, PriorBook
 from bayeslm.priors.parameters import Parameter, Values
 from bayeslm.terms.base import Effects, Latent, Population, Site, Term
 from bayeslm.terms.coefficients import Coefficients
@@ -104,8 +105,9 @@ class Spec:
 class Specified:
     """Something that holds a specification. `Model` adds its methods."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, table: pd.DataFrame | None = None) -> None:
         self.spec = spec
+        self.table = spec.frame.source if table is None else table  # the caller's rows, with the unused columns
 
 
 def _offset(formula: Formula, frame: Frame) -> np.ndarray:
@@ -127,11 +129,12 @@ def specify(
             raise BayesLMError(
                 f"The {family.name} family cannot use {special.text}. Remove it, or use family={needed!r}."
             )
-    book, offset, kernels = PriorBook(priors), _offset(formula, frame), dict(kernels or {})
+    book = PriorBook(priors, frame.memory.get(FROZEN_DEFAULTS))
+    offset, kernels = _offset(formula, frame), dict(kernels or {})
     likelihood = family.observe(Observed(formula, frame, offset, book))
     count = len(likelihood.predictors)
     sites = [
-        Site(frame, book, scale, index, count, label and f"{label}~")
+        Site(frame, book, scale, index, count, label and f"{label}~", kernels=kernels)
         for index, (label, scale) in enumerate(zip(likelihood.predictors, likelihood.scales, strict=True))
     ]
     smooths = [special for special in formula.specials if special.name in SMOOTHS]
@@ -141,7 +144,7 @@ def specify(
         terms += [GroupTerm(group, site) for group in formula.groups]
         terms += [term for special in smooths for term in SMOOTHS[special.name](special, site)]
     book.refuse_unknown_keys()
-    if likelihood.is_constant and book.defaults:
+    if likelihood.is_constant and book.defaults - book.frozen.keys():
         raise BayesLMError(
             f"The response {formula.response.text!r} is constant, so there is nothing to explain and default priors "
             "have no scale. Check the column, or give every parameter a prior of your own."

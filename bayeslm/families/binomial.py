@@ -73,6 +73,9 @@ class Bernoulli(RowFamily):
     def kernel(self, eta: TensorVariable, *arguments: TensorVariable) -> TensorVariable:
         return self._link.bernoulli(eta, *arguments)
 
+    def expected_information(self, eta: TensorVariable, *arguments: TensorVariable) -> TensorVariable:
+        return self._link.information(eta)
+
     def mean(self, eta: TensorVariable) -> TensorVariable:
         return self._link.inverse(eta)
 
@@ -125,6 +128,9 @@ class Binomial(Bernoulli):
 
     def kernel(self, eta: TensorVariable, *arguments: TensorVariable) -> TensorVariable:
         return self._link.binomial(eta, *arguments)
+
+    def expected_information(self, eta: TensorVariable, *arguments: TensorVariable) -> TensorVariable:
+        return arguments[1] * self._link.information(eta)
 
     def constant(self, *columns: np.ndarray) -> Any:
         successes, trials = columns

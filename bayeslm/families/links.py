@@ -45,6 +45,10 @@ class ProbabilityLink(ABC):
     def binomial(self, eta: TensorVariable, successes: TensorVariable, trials: Any) -> TensorVariable:
         """successes * log(p) + failures * log(1 - p), accurate where p rounds to 0 or 1."""
 
+    @abstractmethod
+    def information(self, eta: TensorVariable) -> TensorVariable:
+        """The Fisher information of one trial, p'^2 / (p (1 - p))."""
+
     def bernoulli(self, eta: TensorVariable, y: TensorVariable) -> TensorVariable:
         return self.binomial(eta, y, 1.0)
 
@@ -57,6 +61,9 @@ class Logit(ProbabilityLink):
 
     def inverse(self, eta: TensorVariable) -> TensorVariable:
         return pt.sigmoid(eta)
+
+    def information(self, eta: TensorVariable) -> TensorVariable:
+        return pt.sigmoid(eta) * pt.sigmoid(-eta)
 
     def binomial(self, eta: TensorVariable, successes: TensorVariable, trials: Any) -> TensorVariable:
         return successes * eta + -trials * pt.softplus(eta)
@@ -74,6 +81,9 @@ class Probit(ProbabilityLink):
     def inverse(self, eta: TensorVariable) -> TensorVariable:
         return pt.erfc(-eta / np.sqrt(2)) / 2
 
+    def information(self, eta: TensorVariable) -> TensorVariable:
+        return pt.exp(-pt.square(eta) - np.log(2 * np.pi) - _log_normal_cdf(eta) - _log_normal_cdf(-eta))
+
     def binomial(self, eta: TensorVariable, successes: TensorVariable, trials: Any) -> TensorVariable:
         return successes * _log_normal_cdf(eta) + (trials - successes) * _log_normal_cdf(-eta)
 
@@ -89,6 +99,10 @@ class ComplementaryLogLog(ProbabilityLink):
 
     def inverse(self, eta: TensorVariable) -> TensorVariable:
         return -pt.expm1(-pt.exp(eta))
+
+    def information(self, eta: TensorVariable) -> TensorVariable:
+        rate = pt.exp(pt.clip(eta, -300.0, 6.0))
+        return pt.square(rate) / pt.expm1(rate)
 
     def binomial(self, eta: TensorVariable, successes: TensorVariable, trials: Any) -> TensorVariable:
         # Past these limits log(p) is eta or 0 to machine precision, and its derivatives would overflow.

@@ -66,6 +66,10 @@ class StudentT(LocationScale):
         y, sigma, nu = arguments
         return (nu + 1) / (nu * pt.square(sigma) + pt.square(y - eta))
 
+    def expected_information(self, eta: TensorVariable, *arguments: TensorVariable) -> TensorVariable:
+        _, sigma, nu = arguments
+        return (nu + 1) / ((nu + 3) * pt.square(sigma))
+
     def residual_variance(self, likelihood: RowLikelihood, *parameters: np.ndarray) -> Any:
         sigma, nu = parameters
         return np.divide(sigma**2 * nu, nu - 2, out=np.full(len(nu), np.inf), where=nu > 2)

@@ -96,6 +96,9 @@ class NegativeBinomial(Count):
         odds = eta - pt.log(theta)
         return y * odds - (y + theta) * pt.softplus(odds)
 
+    def expected_information(self, eta: TensorVariable, *arguments: TensorVariable) -> TensorVariable:
+        return arguments[1] * pt.sigmoid(eta - pt.log(arguments[1]))
+
     def normaliser(self, *arguments: TensorVariable) -> TensorVariable:
         y, theta = arguments
         return pt.gammaln(y + theta) - pt.gammaln(theta)
@@ -132,6 +135,9 @@ class Gamma(LogLink):
 
     def constant(self, *columns: np.ndarray) -> Any:
         return -np.log(columns[0])
+
+    def expected_information(self, eta: TensorVariable, *arguments: TensorVariable) -> TensorVariable:
+        return arguments[1]
 
     def precision(self, likelihood: RowLikelihood, *parameters: Any) -> Any:
         return parameters[0]

@@ -79,6 +79,10 @@ class RowFamily(Family):
         """A positive curvature in eta; by default the observed one, which suits a log-concave density."""
         return -pytensor.grad(pytensor.grad(self.kernel(eta, *arguments), eta), eta)
 
+    def expected_information(self, eta: TensorVariable, *arguments: TensorVariable) -> TensorVariable:
+        """The mean of the curvature over responses; by default `information`, which suits a canonical link."""
+        return self.information(eta, *arguments)
+
     def precision(self, likelihood: "RowLikelihood", *parameters: Any) -> Any:
         """What the curvature is proportional to, as a function of the parameters."""
         return 1.0

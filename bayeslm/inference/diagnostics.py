@@ -37,6 +37,7 @@ class Diagnostics:
     divergences: int = 0
     bfmi: float | None = None
     pareto_k: float | None = None
+    largest_weight: float | None = None
 
     @property
     def ok(self) -> bool:
@@ -53,6 +54,7 @@ class Diagnostics:
                 ("divergences", None if self.bfmi is None else self.divergences, "d"),
                 ("BFMI", self.bfmi, ".2f"),
                 ("Pareto k", self.pareto_k, ".2f"),
+                ("largest weight over their mean", self.largest_weight, ".1f"),
             ]
             if value is not None
         ]
@@ -127,7 +129,7 @@ def judge(run: Run, reported: Mapping[str, np.ndarray], leading: int) -> Verdict
         )
     slow = unmixed or min(bulk, tail) < min(ESS_NEEDED, total / 4)
 
-    mixing_problems, divergences, bfmi, k = len(problems), 0, None, None
+    mixing_problems, divergences, bfmi, k, largest = len(problems), 0, None, None, None
     if run.statistics:
         divergences = int(run.statistics["diverging"].sum())
         bfmi = float(array_stats.bfmi(run.statistics["energy"]).min())
@@ -140,11 +142,11 @@ def judge(run: Run, reported: Mapping[str, np.ndarray], leading: int) -> Verdict
             problems.append(f"The sampler explores the tails poorly (BFMI {bfmi:.2f}). Use priors with lighter tails.")
     if run.log_weights is not None:
         k = pareto_k(run.log_weights)
-        largest = softmax(run.log_weights).max() * len(run.log_weights)
+        largest = float(softmax(run.log_weights).max() * len(run.log_weights))
         if not (k <= PARETO_K_LIMIT or largest < HARMLESS_WEIGHT):
             problems.append(
                 f"The proposal does not cover the posterior (Pareto k {k:.2f}). Use method='auto' or 'nuts'."
             )
     figures = (None if np.isnan(figure) else float(figure) for figure in (r_hat, bulk, tail))
-    diagnostics = Diagnostics(run.sampler, tuple(problems), (), *figures, divergences, bfmi, k)
+    diagnostics = Diagnostics(run.sampler, tuple(problems), (), *figures, divergences, bfmi, k, largest)
     return Verdict(diagnostics, table.iloc[: len(reported)], len(problems) > mixing_problems, bool(slow))

@@ -34,9 +34,10 @@ class _Ensemble:
     def move(self, most_steps: int = MOST_STEPS) -> dict[str, np.ndarray]:
         """One transition of every walker."""
         count, metric = len(self.points), self.metric
-        steps = int(np.clip(np.ceil(self.length / self.step_size), 1, most_steps))
-        # Steps of varied size avoid resonance, and let a walker out of a place where the full step is too long.
-        size = min(self.step_size, self.length / steps) * self.rng.uniform(0.7, 1.3, (count, 1))
+        # Paths of varied length avoid resonance, and short steps free a walker where the full one is too long.
+        length = self.length * self.rng.uniform(0.65, 1.25)
+        steps = int(np.clip(round(length / self.step_size), 1, most_steps))
+        size = self.step_size * self.rng.uniform(0.75, 1.25, (count, 1))
         size *= np.where(self.rng.random((count, 1)) < 0.05, 0.3, 1.0)
         momentum = self.rng.standard_normal(self.points.shape)
         energy = np.einsum("ij,ij->i", momentum, momentum) / 2 - self.heights
@@ -83,13 +84,13 @@ class _Ensemble:
         variances = visited.var(axis=(0, 1)) + 1e-300
         correlation = 1 - np.square(np.diff(visited, axis=0)).mean(axis=(0, 1)) / (2 * variances * max(accepted, 0.5))
         leading = self.target.leading
-        slowest = max(np.quantile(part, 0.9) for part in (correlation[:leading], correlation[leading:]) if len(part))
-        ratio = np.sqrt(variances / self.metric.variances) ** 0.8 if rescale else np.ones(len(variances))
-        ratio = np.clip(ratio, 0.25, 4.0)
-        self.metric = replace(self.metric, scale=self.metric.scale * ratio)
         # A normal coordinate's correlation after a path of length T is cos(T / sd); aim a little past zero.
-        wanted = 1.6 / np.arccos(np.clip(slowest, -0.9, 0.95)) / max(1.0, np.quantile(ratio[: leading or None], 0.9))
-        self.length = float(np.clip(self.length * np.clip(wanted, 0.8, 2.0), 1.5, 12.0))
+        wanted = 1.6 / np.arccos(np.clip(correlation, -0.9, 0.95))
+        ratio = np.clip((variances / self.metric.variances) ** 0.4, 0.25, 4.0) if rescale else np.ones(len(variances))
+        self.metric = replace(self.metric, scale=self.metric.scale * ratio)
+        wanted /= np.maximum(ratio, 1)
+        slowest = max(np.quantile(part, 0.9) for part in (wanted[:leading], wanted[leading:]) if len(part))
+        self.length = float(np.clip(self.length * np.clip(slowest, 0.8, 2.0), 1.5, 12.0))
 
 
 def _walkers_per_chain(target: Target, request: Request, warmup: int) -> int:
@@ -99,34 +100,52 @@ def _walkers_per_chain(target: Target, request: Request, warmup: int) -> int:
     return int(np.clip(round(np.clip(best, 12, 48) / request.chains), 1, max(request.draws // 50, 1)))
 
 
-def sample(target: Target, modes: list[Approximation], request: Request, effort: Effort) -> Run:
-    rng, warmup = request.rng, effort.warmup * (sum(WINDOWS) + SETTLING)
-    per_chain = _walkers_per_chain(target, request, warmup)
-    count, kept = per_chain * request.chains, -(-request.draws // per_chain)
-    # Walkers start in every mode that matters, so that R-hat shows it if they cannot cross.
-    homes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - 4]
-    starts = [homes[walker * len(homes) // count] for walker in range(count)]
-    points = np.array([home.mean + 0.7 * home.spread(rng.standard_normal(target.size)) for home in starts])
-    points[~np.isfinite(target.log_density(points))] = modes[0].mean
-    ensemble = _Ensemble(target, modes[0], rng, points, step_size=0.8 * target.size**-0.25)
+class Sampler:
+    """Asked for more thinning and nothing else, it carries on from where it stopped."""
 
-    for number, window in enumerate(WINDOWS):
-        request.progress.show("Warming up", number, len(WINDOWS) + 1)
-        visited, accepted = ensemble.tune(window * effort.warmup, effort.acceptance, 1.0, min(16 << number, MOST_STEPS))
-        if number:
-            ensemble.learn(visited, accepted, rescale=number < len(WINDOWS) - 1)
-    ensemble.tune(SETTLING * effort.warmup, effort.acceptance, 0.3, MOST_STEPS)
+    def __init__(self, target: Target, modes: list[Approximation], request: Request) -> None:
+        self.target, self.modes, self.request = target, modes, request
+        self._effort: Effort | None = None
 
-    draws, records = np.empty((count, kept, target.size)), []
-    for draw in range(kept):
-        request.progress.show("Sampling", draw, kept)
-        moves = [ensemble.move() for _ in range(effort.thinning)]
-        records.append(moves[-1] | {"diverging": np.any([move["diverging"] for move in moves], axis=0)})
-        draws[:, draw] = ensemble.points
+    def _warm_up(self, effort: Effort) -> None:
+        target, request, modes = self.target, self.request, self.modes
+        self._per_chain = _walkers_per_chain(target, request, effort.warmup * (sum(WINDOWS) + SETTLING))
+        count = self._per_chain * request.chains
+        # Walkers start in every mode that matters, so that R-hat shows it if they cannot cross.
+        homes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - 4]
+        starts = [homes[walker * len(homes) // count] for walker in range(count)]
+        points = np.array([home.mean + 0.7 * home.spread(request.rng.standard_normal(target.size)) for home in starts])
+        points[~np.isfinite(target.log_density(points))] = modes[0].mean
+        self._ensemble = ensemble = _Ensemble(target, modes[0], request.rng, points, step_size=1.2 * target.size**-0.25)
+        for number, window in enumerate(WINDOWS):
+            request.progress.show("Warming up", number, len(WINDOWS) + 1)
+            visited, accepted = ensemble.tune(
+                window * effort.warmup, effort.acceptance, 1.0, min(16 << number, MOST_STEPS)
+            )
+            if number:
+                ensemble.learn(visited, accepted, rescale=number < len(WINDOWS) - 1)
+        ensemble.tune(SETTLING * effort.warmup, effort.acceptance, 0.3, MOST_STEPS)
+        self._records: list[dict[str, np.ndarray]] = []
 
-    def as_chains(values: np.ndarray) -> np.ndarray:
-        return values.reshape(request.chains, per_chain * kept, *values.shape[2:])[:, : request.draws]
+    def run(self, effort: Effort) -> Run:
+        if self._effort is not None and replace(self._effort, thinning=effort.thinning) == effort:
+            step = effort.thinning // self._effort.thinning
+            self._records = self._records[step - 1 :: step]
+        else:
+            self._warm_up(effort)
+        self._effort = effort
+        request, ensemble, records = self.request, self._ensemble, self._records
+        kept = -(-request.draws // self._per_chain)
+        while len(records) < kept:
+            request.progress.show("Sampling", len(records), kept)
+            moves = [ensemble.move() for _ in range(effort.thinning)]
+            diverging = np.any([move["diverging"] for move in moves], axis=0)
+            records.append(moves[-1] | {"diverging": diverging, "points": ensemble.points})
 
-    statistics = {name: as_chains(np.stack([record[name] for record in records], axis=1)) for name in records[0]}
-    work = ensemble.steps_taken * (target.slope.overhead + count * target.slope.cost)
-    return Run("Hamiltonian Monte Carlo", as_chains(draws), statistics, walkers=per_chain, work=work)
+        def as_chains(name: str) -> np.ndarray:
+            values = np.stack([record[name] for record in records], axis=1)
+            return values.reshape(request.chains, -1, *values.shape[2:])[:, : request.draws]
+
+        statistics = {name: as_chains(name) for name in records[0]}
+        work = ensemble.steps_taken * (self.target.slope.overhead + len(ensemble.points) * self.target.slope.cost)
+        return Run("Hamiltonian Monte Carlo", statistics.pop("points"), statistics, work=work)

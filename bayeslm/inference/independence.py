@@ -50,7 +50,7 @@ class Sampler:
             self.proposal = replace(refitted, efficiency=efficiency, defensive=min(2 * refitted.defensive, 0.4))
         affordable = SPARE_WORK // (request.chains * request.draws * (target.density.cost + 100 + 20 * target.size))
         thinning = int(max(1, round(0.55 / efficiency), min(np.ceil(2.2 / efficiency), affordable)))
-        thinning *= min(effort.thinning, 3)
+        thinning *= effort.thinning
         burn = 15 * thinning
         steps = burn + request.draws * thinning
         chains, proposed = [], []

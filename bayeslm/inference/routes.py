@@ -143,7 +143,7 @@ class _Attempts:
             if sampler.proposal.efficiency >= EFFICIENCY_NEEDED:
                 passed = self._mend("batch", sampler.run, tries=3)
         if method != "nuts" and not passed:
-            passed = self._mend("batch", partial(hamiltonian.sample, target, modes, request), tries=3)
+            passed = self._mend("batch", hamiltonian.Sampler(target, modes, request).run, tries=4)
         if method != "batch" and not passed:
             self._mend("nuts", partial(nuts.sample, target, modes, request), tries=3 if method == "nuts" else 2)
         assert self.best is not None
@@ -165,7 +165,7 @@ class _Attempts:
             if verdict.bad_geometry:
                 effort = replace(effort, acceptance=1 - (1 - effort.acceptance) / 4, warmup=2)
             if verdict.slow_mixing:
-                effort = replace(effort, thinning=3 * effort.thinning, warmup=2)
+                effort = replace(effort, thinning=2 * effort.thinning)
         return False
 
     def _keep(self, method: str, run: Run) -> Verdict:

@@ -67,5 +67,4 @@ class Run:
     points: np.ndarray
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
     log_weights: np.ndarray | None = None
-    walkers: int = 1  # the independent pieces in each chain
     work: float = 0.0

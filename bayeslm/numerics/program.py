@@ -19,7 +19,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.shape import Shape
 
-from bayeslm.numerics.rules import Step, Value, step_for
+from bayeslm.numerics.rules import Step, Value, has_rule, step_for
 from bayeslm.numerics.threads import map_threads
 
 # Draws are taken in chunks whose largest array has about this many numbers, so that it stays in cache.
@@ -154,9 +154,9 @@ class _Trace:
             if any(condition.constant and not condition.example.all() for condition in operands[1:]):
                 raise op.exc_type(op.msg)
             return operands[:1]
-        if isinstance(op, OpFromGraph):
+        if isinstance(op, OpFromGraph) and not has_rule(op):
             return self.walk(op.inner_inputs, op.inner_outputs, operands)
-        if isinstance(op, Blockwise) and isinstance(op.core_op, OpFromGraph):
+        if isinstance(op, Blockwise) and isinstance(op.core_op, OpFromGraph) and not has_rule(op.core_op):
             inputs = [variable.type() for variable in node.inputs]
             replacements = dict(zip(op.core_op.inner_inputs, inputs, strict=True))
             return self.walk(inputs, vectorize_graph(op.core_op.inner_outputs, replacements), operands)

@@ -79,6 +79,10 @@ def step_for(op: Op, node: Apply, operands: list[Value], output: int) -> Step | 
     return Step(one_by_one, operands, cost=10_000)
 
 
+def has_rule(op: Op) -> bool:
+    return step_for.dispatch(type(op)) is not step_for.dispatch(Op)
+
+
 @step_for.register
 def _own(op: BatchedOp, node: Apply, operands: list[Value], output: int) -> Step:
     return Step(op.batched, operands, op.cost)
@@ -231,6 +235,18 @@ def _split(op: basic.Split, node: Apply, operands: list[Value], output: int) -> 
 @step_for.register
 def _diagonal(op: basic.ExtractDiag, node: Apply, operands: list[Value], output: int) -> Step:
     return Step(lambda x: x.diagonal(op.offset, op.axis1 + 1, op.axis2 + 1), operands, cost=0)
+
+
+@step_for.register
+def _from_diagonal(op: basic.AllocDiag, node: Apply, operands: list[Value], output: int) -> Step:
+    size = operands[0].shape[-1] + abs(op.offset)
+
+    def allocate(x: np.ndarray) -> np.ndarray:
+        result = np.zeros((*x.shape[:-1], size, size))
+        result[..., *np.nonzero(np.eye(size, k=op.offset))] = x
+        return np.moveaxis(result, (-2, -1), (op.axis1 + 1, op.axis2 + 1))
+
+    return Step(allocate, operands)
 
 
 @step_for.register

@@ -13,6 +13,8 @@ type GivenPriors = Mapping[str, Prior | str | float]
 
 REAL = (-np.inf, np.inf)
 POSITIVE = (0.0, np.inf)
+# Where a frame's memory keeps the default priors of the rows that a model was first built on.
+FROZEN_DEFAULTS = "default priors"
 
 
 def _spelling(key: str) -> str:
@@ -32,7 +34,7 @@ class PriorBook:
         The keys of `in_force` that the user did not choose.
     """
 
-    def __init__(self, given: GivenPriors | None) -> None:
+    def __init__(self, given: GivenPriors | None, frozen: Mapping[str, str] | None = None) -> None:
         if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
             raise BayesLMError("priors must map names to priors, as in {'x': 'Normal(0, 1)'}.")
         self.given: dict[str, Prior] = {}
@@ -41,6 +43,7 @@ class PriorBook:
                 self.given[key] = as_prior(prior)
             except BayesLMError as error:
                 raise BayesLMError(f"The prior for {key!r}: {error}") from error
+        self.frozen = dict(frozen or {})
         self.in_force: dict[str, Prior] = {}
         self.defaults: set[str] = set()
         self._loosely = {_spelling(key): key for key in self.given}
@@ -76,6 +79,9 @@ class PriorBook:
             if plain and squared:
                 raise BayesLMError(f"Both {key!r} and '{key}**2' have a prior. Keep one.")
             given = plain or (squared and replace(squared, power=2)) or given
+        for label, power in ((name, 1), (f"{name}**2", 2)):
+            if label in self.frozen and (self.frozen[label], power) != (default.text(), default.power):
+                default = replace(as_prior(self.frozen[label]), power=power)
         prior = (given or default).within(*support)
         if given and prior.name not in accepts:
             kinds = "a continuous distribution such as Normal" if "Normal" in accepts else " or ".join(accepts)

@@ -1,0 +1,136 @@
+"""The choice of route, its checks, and how a fit runs."""
+
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import bayeslm as bl
+from bayeslm.inference import hamiltonian, independence, routes
+from bayeslm.inference.diagnostics import judge
+from bayeslm.inference.run import Run
+from tests.oracles import assert_means_agree
+
+
+@pytest.fixture(scope="module")
+def herds(dataset):
+    return bl.model("cbind(incidence, size - incidence) ~ C(period) + (1 | herd)", dataset("lme4", "cbpp"), "binomial")
+
+
+def test_the_three_samplers_agree(herds, monkeypatch):
+    fits = [herds.fit(seed=1), herds.fit(seed=2, method="nuts", draws=400)]
+    monkeypatch.setattr(routes, "EFFICIENCY_NEEDED", 2)
+    fits.append(herds.fit(seed=3))
+    assert [fit.diagnostics.sampler for fit in fits] == ["independence Metropolis", "NUTS", "Hamiltonian Monte Carlo"]
+    expected, *others = (fit.summary(effects=True) for fit in fits)
+    for found in others:
+        assert_means_agree(found, expected["mean"], expected["mcse"])
+        assert found["sd"].to_numpy() == pytest.approx(expected["sd"].to_numpy(), rel=0.15)
+
+
+def test_one_seed_gives_one_result_on_any_number_of_cores():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=20_000), "z": rng.random(20_000) < 0.3}
+    one, two, other = (
+        bl.fit("z ~ x", data, "bernoulli", seed=s, cores=c, draws=400) for s, c in [(1, 1), (1, 2), (2, 2)]
+    )
+    assert one.draws("x").equals(two.draws("x"))
+    assert not one.draws("x").equals(other.draws("x"))
+
+
+@pytest.fixture
+def stuck_batch(monkeypatch):
+    """Both batch samplers return chains that lie apart."""
+
+    def run(self, effort):
+        shape = (self.request.chains, self.request.draws, self.target.size)
+        return Run("broken", self.request.rng.normal(size=shape) / 10 + np.arange(shape[0])[:, None, None])
+
+    monkeypatch.setattr(independence.Sampler, "run", run)
+    monkeypatch.setattr(hamiltonian.Sampler, "run", run)
+
+
+def test_a_failed_batch_hands_over_to_nuts(small, stuck_batch):
+    fit = bl.fit("y ~ x", small, seed=1, draws=600)
+    assert (fit.method, fit.diagnostics.ok) == ("nuts", True)
+    assert "chains disagree" in fit.diagnostics.history[0]
+
+
+def test_a_forced_route_never_hands_over_and_the_summary_warns(small, stuck_batch):
+    with pytest.warns(bl.ConvergenceWarning, match="R-hat"):
+        fit = bl.fit("y ~ x", small, seed=1, method="batch")
+    assert (fit.method, fit.diagnostics.ok) == ("batch", False)
+    assert "Warning: The chains disagree" in repr(fit.summary())
+
+
+def test_each_check_can_fail():
+    rng = np.random.default_rng(0)
+    points, energy = rng.normal(size=(4, 1000, 1)), rng.normal(size=(4, 1000))
+    calm = {"diverging": np.zeros((4, 1000), bool), "energy": energy}
+
+    def problems(points=points, **records):
+        return " ".join(judge(Run("any", points, **records), {"a": points.ravel()}, 1).diagnostics.problems)
+
+    assert problems(statistics=calm, log_weights=0.3 * energy.ravel()) == ""
+    assert "effective draws" in problems(np.repeat(points[:, :50], 20, axis=1))
+    assert "diverged" in problems(statistics=calm | {"diverging": energy > 3})
+    assert "BFMI" in problems(statistics=calm | {"energy": energy.cumsum(axis=1)})
+    assert "Pareto k" in problems(log_weights=1.2 * rng.standard_exponential(4000))
+
+
+def test_both_modes_of_a_conflict_between_prior_and_data_are_found():
+    data = {"y": [10.0], "se": [1.0]}
+    fit = bl.fit("y ~ 1", data, "student_t", {"Intercept": "StudentT(3, 0, 1)", "sigma": 1, "nu": 3}, seed=1)
+    # The prior and the likelihood are mirror images about 5.
+    assert_means_agree(fit.summary(), {"Intercept": 5.0})
+    assert fit.diagnostics.ok
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "exact"}, "not conjugate"),
+        ({"method": "gibbs"}, "auto, exact, batch, nuts"),
+        ({"draws": 0}, "draws"),
+        ({"chains": 1.5}, "chains"),
+        ({"seed": -1}, "seed"),
+        ({"cores": 0}, "cores"),
+    ],
+)
+def test_bad_options_are_refused(options, message, small):
+    with pytest.raises(bl.BayesLMError, match=message):
+        bl.fit("y ~ x", small, **options)
+
+
+def test_the_progress_bar_goes_to_standard_error(small, capsys):
+    bl.fit("y ~ x", small, seed=1, progress=True)
+    shown = capsys.readouterr()
+    assert "Sampling" in shown.err
+    assert shown.out == ""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+@pytest.mark.parametrize("method", ["batch", "nuts"])
+def test_ctrl_c_interrupts(method):
+    script = f"""
+import signal, numpy as np, nutpie, bayeslm as bl
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rng = np.random.default_rng(0)
+model = bl.model("z ~ x", {{"x": rng.normal(size=50_000), "z": rng.random(50_000) < 0.3}}, "bernoulli")
+print("started", flush=True)
+try:
+    model.fit(method="{method}", draws=500_000)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "started\n"
+            time.sleep(2)
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=60)[0] == "interrupted\n"
+        finally:
+            process.kill()
