@@ -6,14 +6,21 @@ from bayeslm.errors import BayesLMError
 from bayeslm.expressions import parse_call, suggest
 from bayeslm.families.base import Family
 from bayeslm.families.binomial import Bernoulli, Binomial
+from bayeslm.families.cox import Cox
 from bayeslm.families.gaussian import Gaussian
 from bayeslm.families.location import StudentT
 from bayeslm.families.log_link import Gamma, NegativeBinomial, Poisson
 from bayeslm.families.multinomial import Multinomial
+from bayeslm.families.quantile import Quantile
+from bayeslm.families.robust import Huber, Laplace, Tukey
+from bayeslm.families.svm import Hinge, HuberizedHinge
 
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
-    for family in (Gaussian, StudentT, Bernoulli, Binomial, Poisson, NegativeBinomial, Gamma, Multinomial)
+    for family in (
+        *(Gaussian, StudentT, Bernoulli, Binomial, Poisson, NegativeBinomial, Gamma, Multinomial),
+        *(Cox, Quantile, Laplace, Huber, Tukey, Hinge, HuberizedHinge),
+    )
 }
 
 

@@ -1,0 +1,193 @@
+"""Families that are a sum of losses rho(u), one for each row's residual u."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pytensor.tensor as pt
+import scipy.sparse as sp
+from pytensor.tensor import TensorVariable
+
+from bayeslm.errors import BayesLMError
+from bayeslm.families.adjustable import Adjustable, Quadratic, Reference, Sandwich
+from bayeslm.families.base import Family, Observed, Working
+from bayeslm.formula import Formula, Frame
+from bayeslm.numerics.predictor import Predictor, RowFunction
+from bayeslm.priors.parameters import Symbols, Values
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What the residuals say of a loss. Arrays broadcast to (K, rows).
+
+    Attributes
+    ----------
+    rate : the learning rate, E psi' / E psi^2, at which the loss has the right width if all rows are alike.
+    typical : a steady estimate of each row's E psi'.
+    blur : the uncertainty of a fitted value, over which a kink is smoothed for the reference fit.
+    bandwidth : over which a kink is smoothed to measure its curvature.
+    caution : how many rows' worth of weight the steady estimates get against a row's own residual.
+    """
+
+    rate: np.ndarray
+    typical: np.ndarray
+    blur: Any = 0.0
+    bandwidth: Any = 0.0
+    caution: Any = 4.0
+
+
+@dataclass(frozen=True)
+class Loss(Family):
+    """A loss of a residual u. Its functions take arrays, with the K linear predictors on the first axis if several."""
+
+    specials: ClassVar[frozenset[str]] = frozenset({"cluster"})
+    equation: ClassVar[str]
+
+    @abstractmethod
+    def rho(self, u: Any) -> Any:
+        """The loss, of an array or of a tensor."""
+
+    @abstractmethod
+    def psi(self, u: np.ndarray, blur: Any = 0.0) -> np.ndarray:
+        """Its derivative. A jump is smoothed by normal noise with standard deviation `blur`."""
+
+    @abstractmethod
+    def psi_slope(self, u: np.ndarray, blur: Any = 0.0) -> np.ndarray:
+        """Its second derivative, smoothed likewise. A loss with a kink needs a positive `blur`."""
+
+    @abstractmethod
+    def tune(self, u: np.ndarray, counts: np.ndarray, fit: Reference) -> Tuning: ...
+
+    @abstractmethod
+    def moments(
+        self, u: np.ndarray, counts: np.ndarray, tuning: Tuning, leverage: np.ndarray, doubt: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's E psi', (K, rows), and E psi psi', (K, K, rows), with a share `doubt` from the other rows."""
+
+    def step_curvature(self, u: np.ndarray, tuning: Tuning) -> np.ndarray:
+        return 0.9 * self.psi_slope(u, tuning.blur) + 0.1 * tuning.typical
+
+    @property
+    def parts(self) -> Sequence[Self]:
+        """The loss of each linear predictor."""
+        return (self,)
+
+    def response(self, formula: Formula) -> str:
+        if formula.response.function is not None:
+            advice = "Use family='cox'." if formula.response.function == "Surv" else "Name one column."
+            raise BayesLMError(
+                f"The {self.name} family takes one column as its response, not {formula.response.text}. {advice}"
+            )
+        return formula.response.arguments[0]
+
+    def _positive(self, option: str) -> None:
+        value = getattr(self, option)
+        if isinstance(value, bool) or not (isinstance(value, Real) and 0 < value < np.inf):
+            raise BayesLMError(f"{option} of the {self.name} family must be a positive number, not {value!r}.")
+
+
+def normal_density(u: np.ndarray, sd: Any) -> np.ndarray:
+    return np.exp(-np.square(u / sd) / 2) / (np.sqrt(2 * np.pi) * sd)
+
+
+def weighted_quantiles(values: np.ndarray, counts: np.ndarray, levels: Any) -> np.ndarray:
+    """NumPy's default quantiles of the values, each repeated by its count."""
+    order = np.argsort(values)
+    ends = np.cumsum(counts[order])
+    below, share = np.divmod(np.clip(levels, 0, 1) * (ends[-1] - 1), 1)
+    low, high = (values[order[np.searchsorted(ends, np.minimum(below + k, ends[-1]))]] for k in (1, 2))
+    return low + share * (high - low)
+
+
+@cache
+def _row_function(loss: Loss) -> RowFunction:
+    return RowFunction(loss.rho, 0, 0)
+
+
+class LossLikelihood(Adjustable):
+    """exp(-rate * sum of rho(u)), with u = target - gain * eta."""
+
+    family: Loss
+    target: np.ndarray
+    gain: Any
+    tuning: Tuning
+    quadratic: Quadratic
+    is_linear = True
+
+    def __init__(self, family: Loss, data: Observed) -> None:
+        self.family = family
+        super().__init__(data)
+
+    def _begin(self, offset: np.ndarray) -> None:
+        """Tune the loss to a fit with no predictors."""
+        eta = np.concatenate([offset + scale.center for scale in self.scales])
+        vars(self).update(vars(self.tuned(Reference(eta, np.zeros((len(eta), 0)), len(self.scales)))))
+
+    def residuals(self, eta: np.ndarray) -> np.ndarray:
+        """u, as (K, rows)."""
+        return self.target - self.gain * eta.reshape(-1, len(self.weights))
+
+    def tuned(self, fit: Reference) -> Self:
+        tuned = self.changed(tuning=self.family.tune(self.residuals(fit.eta), self.weights, fit))
+        return tuned.changed(quadratic=tuned.expansion(fit.eta))
+
+    def _in_eta(self, by_row: np.ndarray, order: int) -> np.ndarray:
+        """A derivative of rho in u as one of the whole log likelihood's in eta, without the sign."""
+        return (self.tuning.rate * self.gain**order * self.weights * by_row).ravel()
+
+    def expansion(self, eta: np.ndarray) -> Quadratic:
+        psi = self.family.psi(self.residuals(eta), self.tuning.blur)
+        return Quadratic(eta, self._in_eta(psi, 1), self._in_eta(self.tuning.typical, 2))
+
+    def step_information(self, expansion: Quadratic) -> np.ndarray:
+        return self._in_eta(self.family.step_curvature(self.residuals(expansion.eta), self.tuning), 2)
+
+    def working(self, eta: np.ndarray) -> Working:
+        return self.quadratic.at(eta)
+
+    def sandwich(self, fit: Reference) -> Sandwich:
+        tuning, u = self.tuning, self.residuals(fit.eta)
+        directions = fit.directions.reshape(*u.shape, -1)
+        own = np.square(directions).sum(axis=2) * tuning.rate * self.gain**2 * tuning.typical
+        doubt = 1 - 1 / (1 + tuning.caution * own)
+        leverage = own + max(fit.freedom - directions.shape[2], 0) / (len(u) * self.weights.sum())
+        slope, variance = self.family.moments(u, self.weights, tuning, np.minimum(leverage, 0.9), doubt)
+        scaled = (tuning.rate * self.gain)[..., None] * directions
+        meat = sum(scaled[k].T @ np.einsum("ln,lnr->nr", variance[k] * self.weights, scaled) for k in range(len(u)))
+        scores = np.einsum("kn,knr->nr", self.family.psi(u, tuning.blur), scaled)
+        return Sandwich(self._in_eta(slope, 2)[:, None] * fit.directions, scores, meat)
+
+    def unadjusted(self, predictor: Predictor, symbols: Symbols) -> TensorVariable:
+        count, totals = len(self.weights), []
+        scaling = sp.diags_array(-self.gain * np.ones(count), format="csr")
+        for k, (part, offset) in enumerate(zip(self.family.parts, self.residuals(predictor.offset), strict=True)):
+            bases = [scaling @ basis[k * count : (k + 1) * count] for basis in predictor.bases]
+            residuals = Predictor(offset, bases, predictor.weights)
+            totals.append(-self.tuning.rate[k, 0] * residuals.sum_rows(_row_function(part), self.weights, [], []))
+        return pt.add(*totals, self.of_parameters(symbols))
+
+    def textbook(self, eta: TensorVariable, symbols: Symbols) -> TensorVariable:
+        u = self.target - self.gain * eta.reshape((-1, len(self.weights)))
+        return self.of_parameters(symbols) - (self.tuning.rate * self.weights * self.family.rho(u)).sum()
+
+    def of_parameters(self, symbols: Symbols) -> Any:
+        """What the data say of the family's own parameters."""
+        return np.float64(0)
+
+    def mean(self, eta: np.ndarray, values: Values) -> np.ndarray:
+        return eta
+
+    def pointwise(self, eta: np.ndarray, values: Values, rows: np.ndarray) -> np.ndarray:
+        raise BayesLMError(
+            f"The {self.family.name} family is a loss, so a row has no likelihood to leave out. "
+            "Compare models by fit.loss(data) on rows that were held out."
+        )
+
+    def simulate(self, eta: np.ndarray, values: Values, frame: Frame, rng: np.random.Generator) -> np.ndarray:
+        raise BayesLMError(
+            f"The {self.family.name} family is a loss, with no distribution to draw a response from. Use kind='mean'."
+        )

@@ -1,0 +1,133 @@
+"""Support vector machines: losses of the shortfall u = 1 - t eta, where t is -1 or 1 for the two classes."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from bayeslm.errors import BayesLMError
+from bayeslm.families.adjustable import Reference
+from bayeslm.families.base import Likelihood, Observed
+from bayeslm.families.losses import Loss, LossLikelihood, Tuning, normal_density, weighted_quantiles
+from bayeslm.formula import display
+from bayeslm.intervals import Table
+from bayeslm.priors.scale import Scale
+
+# Where the classes separate no row has a loss, so the learning rate leans towards 1 by this many rows.
+STEADYING_ROWS = 2.0
+
+
+@dataclass(frozen=True)
+class Hinge(Loss):
+    """max(0, u)."""
+
+    name: ClassVar[str] = "hinge"
+    equation: ClassVar[str] = "hinge loss max(0, u)"
+
+    def observe(self, data: Observed) -> Likelihood:
+        return MarginLikelihood(self, data)
+
+    def rho(self, u: Any) -> Any:
+        return (u + abs(u)) * 0.5
+
+    def psi(self, u: np.ndarray, blur: Any = 0.0) -> np.ndarray:
+        return ndtr(u / blur) if np.any(blur) else 1.0 * (u > 0)
+
+    def psi_slope(self, u: np.ndarray, blur: Any = 0.0) -> np.ndarray:
+        return normal_density(u, blur)
+
+    def psi_square(self, u: np.ndarray, blur: float) -> np.ndarray:
+        return self.psi(u, blur)
+
+    def tune(self, u: np.ndarray, counts: np.ndarray, fit: Reference) -> Tuning:
+        total = counts.sum()
+        spread = np.diff(weighted_quantiles(u[0], counts, [0.25, 0.75]))[0] / 1.349
+        # Silverman's rule, from the rows near the margin.
+        near = (np.abs(u[0]) < 2) @ counts + 1
+        bandwidth = blur = 0.9 * np.clip(spread, 0.5, 1.5) * near**-0.2
+        for _ in range(2):
+            slope = self.psi_slope(u, max(bandwidth, blur))
+            curvature = slope[0] @ counts + STEADYING_ROWS
+            rate = curvature / (self.psi_square(u, blur)[0] @ counts + STEADYING_ROWS)
+            blur = np.clip(np.sqrt(fit.freedom / (rate * curvature)), 0.01, 0.5)
+        return Tuning(np.array([[rate]]), 0.98 * slope + 0.02 * curvature / total, blur, max(bandwidth, blur))
+
+    def moments(
+        self, u: np.ndarray, counts: np.ndarray, tuning: Tuning, leverage: np.ndarray, doubt: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        # Rows on the margin give the curvature and rows past it the variance, so all of them share one doubt.
+        shared = np.average(doubt[0], weights=counts * tuning.typical[0])
+        own = np.maximum(doubt, shared)
+        variance = (1 - shared) * self.psi_square(u, tuning.blur) + own * tuning.typical / tuning.rate
+        return tuning.typical, variance[None]
+
+
+@dataclass(frozen=True)
+class HuberizedHinge(Hinge):
+    """0 below u = 0, u^2 / (2 delta) up to u = delta, and linear beyond (Wang, Zhu and Zou, 2008)."""
+
+    name: ClassVar[str] = "huberized_hinge"
+    equation: ClassVar[str] = "Huberised hinge loss"
+
+    delta: float = 2.0
+
+    def __post_init__(self) -> None:
+        self._positive("delta")
+
+    def rho(self, u: Any) -> Any:
+        inner = u.clip(0.0, self.delta)
+        return inner * (u - inner * 0.5) * np.float64(1 / self.delta)
+
+    def psi(self, u: np.ndarray, blur: Any = 0.0) -> np.ndarray:
+        return u.clip(0, self.delta) / self.delta
+
+    def psi_slope(self, u: np.ndarray, blur: Any = 0.0) -> np.ndarray:
+        return (super().psi(u, blur) - super().psi(u - self.delta, blur)) / self.delta
+
+    def psi_square(self, u: np.ndarray, blur: float) -> np.ndarray:
+        return self.psi(u) ** 2
+
+
+class MarginLikelihood(LossLikelihood):
+    """`gain` is t, and `classes` holds the two labels as the data have them, the negative one first."""
+
+    family: Hinge
+
+    def __init__(self, family: Hinge, data: Observed) -> None:
+        super().__init__(family, data)
+        expression, frame = family.response(data.formula), data.frame
+        factor = frame.factor(expression)
+        if len(factor.levels) != 2:
+            raise BayesLMError(
+                f"{display(expression)!r} has {len(factor.levels)} label(s) ({', '.join(factor.levels[:8])}), but the "
+                f"{family.name} family needs two. For more classes use family='multinomial'."
+            )
+        self.labels, examples = factor.levels, [np.argmax(factor.codes == code) for code in (0, 1)]
+        self.classes = pd.array(factor.levels)
+        if display(expression) in frame.table.columns:
+            self.classes = frame.table[display(expression)].array[examples]
+        elif frame.is_numeric(expression):
+            self.classes = frame.numeric(expression)[examples]
+        elif tuple(factor.levels) == ("False", "True"):
+            self.classes = np.array([False, True])
+        self.observed = factor.codes[None].astype(float)
+        self.target, self.gain = np.ones(len(frame)), 2.0 * factor.codes - 1
+        self.scales = [Scale(-float(np.average(data.offset, weights=self.weights)), 1.0, "odds")]
+        self._begin(data.offset)
+
+    def escapes(self) -> np.ndarray:
+        return self.gain.astype(int)
+
+    def annotated(self, prediction: Table, kind: str) -> Table:
+        prediction["class"] = self.classes[(prediction["mean"].to_numpy() > 0).astype(int)]
+        return prediction.noted(f"These are scores, not probabilities: above 0 the class is {self.labels[1]}.")
+
+    def describe(self) -> list[str]:
+        constant = f", with delta = {self.family.delta:g}" if isinstance(self.family, HuberizedHinge) else ""
+        return [
+            f"{self.formula.response.text}: {self.family.equation} of u = 1 - t eta{constant}",
+            f"t is 1 for {self.labels[1]} and -1 for {self.labels[0]}; eta is a score, not a probability",
+            *self.notes(),
+        ]
