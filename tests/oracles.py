@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.model.transform.conditioning import remove_value_transforms
+from pymc.model.transform.optimization import freeze_dims_and_data
 from pytensor.graph.replace import graph_replace
 
 from bayeslm.numerics.program import Program
@@ -18,8 +20,6 @@ def assert_means_agree(summary, expected, expected_mcse=0.0, errors=4.0):
 
 def pymc_log_density(model, point):
     """The joint log density of a PyMC model at {variable name: value}, with no Jacobian and no compilation."""
-    from pymc.model.transform.conditioning import remove_value_transforms
-
-    plain = remove_value_transforms(model)
+    plain = remove_value_transforms(freeze_dims_and_data(model))
     values = {value: pt.as_tensor(np.asarray(point[value.name], dtype=float)) for value in plain.value_vars}
     return Program([], [graph_replace(plain.logp(), values, strict=False)])()[0].item()

@@ -127,7 +127,9 @@ def test_multinomial_density_matches_scipy(data):
     model = bl.model("g ~ t", data.assign(t=data.z), "multinomial", {"Intercept": "Flat()", "coef": "Flat()"}, "w")
     spec, beta = model.spec, np.array([0.3, -0.4, -0.2, 0.9])
     logits = np.column_stack([np.zeros(12), 0.3 - 0.4 * data.z, -0.2 + 0.9 * data.z])
-    expected = data.w @ stats.multinomial(1, special.softmax(logits, axis=1)).logpmf(pd.get_dummies(data.g).astype(int))
+    expected = data.w @ stats.multinomial(1, special.softmax(logits, axis=1)).logpmf(
+        pd.get_dummies(data.g).to_numpy(int)
+    )
     (total,) = on_draws(
         lambda s: [spec.likelihood.log_density(Predictor(spec.offset, spec.bases, [s["b"]]), s)], {"b": beta[None]}
     )

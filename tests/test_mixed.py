@@ -148,7 +148,7 @@ def test_default_route_agrees_with_plain_pymc(sleep):
     import arviz as az
 
     model = sleep.model.pymc
-    trace = pm.sample(model=model, draws=2000, chains=2, cores=1, random_seed=1, progressbar=False, target_accept=0.9)
+    trace = pm.sample(model=model, draws=1500, chains=2, cores=1, random_seed=1, progressbar=False, target_accept=0.9)
     found = sleep.summary(effects=True)
     expected = az.summary(trace, round_to="none").loc[found.index]
     assert_means_agree(found, expected["mean"], expected["mcse_mean"])

@@ -100,7 +100,7 @@ def test_lkj_draws_have_the_known_marginals():
 @pytest.mark.parametrize(
     ("priors", "message"),
     [
-        ({"xx": "Normal(0, 1)"}, "'xx'.*Valid keys: .*sigma.*Intercept.*x.*coef"),
+        ({"xx": "Normal(0, 1)"}, "'xx'.*Valid keys: sigma, Intercept, Intercept_centered, coef, x"),
         ({"x": "Norml(0, 1)"}, "Normal"),
         ({"x": "Normal(0, -1)"}, "sigma > 0"),
         ({"x": "Normal(0, 1, 2, 3)"}, "It takes Normal"),

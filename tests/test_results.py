@@ -46,7 +46,7 @@ def test_predictions_follow_the_callers_rows(cars):
     np.testing.assert_allclose(cars.predict_draws(new).isel(row=0), expected)
     table = cars.predict(new, prob=0.8)
     assert table.iloc[0].to_numpy() == pytest.approx(
-        [expected.mean(), expected.std(ddof=1), *np.quantile(expected, [0.1, 0.9])]
+        [expected.mean().item(), expected.std(ddof=1).item(), *np.quantile(expected, [0.1, 0.9])]
     )
     reordered = new.iloc[::-1].astype({"cyl": pd.CategoricalDtype([8, 6, 4])})
     pd.testing.assert_frame_equal(cars.predict(reordered, prob=0.8), table.iloc[::-1])

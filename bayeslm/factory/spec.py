@@ -92,6 +92,11 @@ class Spec:
         values |= {latent.key: latent.sample_prior(values, size, rng) for latent in self.latents}
         return values | {Coefficients.key: self.coefficients.sample_prior(values, size, rng)}
 
+    def weights_of(self, values: Values) -> list[np.ndarray]:
+        """The draws of the weights that go with each of `bases`."""
+        beta = values[Coefficients.key]
+        return [self.coefficients.stated(beta), *(values[term.key].reshape(len(beta), -1) for term in self.terms)]
+
     def linear(self, frame: Frame, values: Values, population: Population) -> np.ndarray:
         """eta at these rows: (K, rows, draws)."""
         eta = self.coefficients.predict(frame, values)
@@ -134,7 +139,17 @@ def specify(
     likelihood = family.observe(Observed(formula, frame, offset, book))
     count = len(likelihood.predictors)
     sites = [
-        Site(frame, book, scale, index, count, label and f"{label}~", kernels=kernels)
+        Site(
+            frame,
+            book,
+            scale,
+            index,
+            count,
+            label and f"{label}~",
+            formula=formula,
+            is_gaussian=likelihood.is_gaussian,
+            kernels=kernels,
+        )
         for index, (label, scale) in enumerate(zip(likelihood.predictors, likelihood.scales, strict=True))
     ]
     smooths = [special for special in formula.specials if special.name in SMOOTHS]

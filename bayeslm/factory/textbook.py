@@ -23,7 +23,7 @@ def pymc_model(spec: Spec) -> pm.Model:
 def response_name(spec: Spec) -> str:
     """The observed variable's name, kept apart from those of the parameters and dimensions."""
     name = variable_name(spec.formula.response.text)
-    return f"{name}_observed" if name in {*spec.book.in_force, "Intercept", "row", "chain", "draw"} else name
+    return f"{name}_observed" if name in {*map(variable_name, spec.book.in_force), "Intercept", "sigma"} else name
 
 
 def _product(basis: Matrix, weights: TensorVariable) -> TensorVariable:

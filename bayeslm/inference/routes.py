@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from numbers import Integral
 
 import numpy as np
@@ -13,11 +13,12 @@ from bayeslm.errors import BayesLMError
 from bayeslm.factory.collapsed import build_target
 from bayeslm.factory.spec import Spec, specify
 from bayeslm.factory.target import Target
-from bayeslm.families.base import Likelihood
+from bayeslm.families.base import Likelihood, Working
 from bayeslm.inference import hamiltonian, independence, nuts
 from bayeslm.inference.diagnostics import Diagnostics, Verdict, judge
 from bayeslm.inference.laplace import FULL_CURVATURE_SIZE, approximate
 from bayeslm.inference.run import Effort, ProgressBar, Request, Run
+from bayeslm.numerics.program import on_draws
 from bayeslm.numerics.threads import use_cores
 from bayeslm.priors.parameters import Values
 
@@ -51,6 +52,15 @@ class Sample:
     @property
     def size(self) -> int:
         return len(self.values["coef"])
+
+    def working(self) -> Working:
+        """The likelihood's quadratic approximation at the posterior mean."""
+        spec, likelihood = self.spec, self.likelihood
+        means = (weights.mean(axis=0) for weights in spec.weights_of(self.values))
+        found = likelihood.working(sum((basis @ w for basis, w in zip(spec.bases, means, strict=True)), spec.offset))
+        own = {parameter.key: self.values[parameter.key] for parameter in likelihood.parameters}
+        precision = on_draws(lambda symbols: [likelihood.precision(symbols)], own)[0].mean()
+        return found._replace(score=precision * found.score, information=precision * found.information)
 
     def by_chain(self, draws: np.ndarray) -> np.ndarray:
         return draws.reshape(self.chains, self.size // self.chains, *draws.shape[1:])
@@ -86,12 +96,13 @@ def sample_posterior(
         for remaining in reversed(range(REFINEMENTS + 1)):
             likelihood = calibrated_likelihood(spec)
             sample = replace(_sample(spec, likelihood, request, method, seed), calibrated=likelihood)
-            finer = {key: value for term in spec.terms for key, value in term.refined(sample.values).items()}
+            working = cache(sample.working)
+            finer = {key: value for term in spec.terms for key, value in term.refined(sample.values, working).items()}
             if not finer or not remaining:
                 break
             frame = replace(spec.frame, memory=spec.frame.memory | finer)
             spec = specify(spec.formula, frame, spec.family, spec.book.given, spec.weights, spec.kernels)
-    problems = [problem for term in spec.terms for problem in term.problems(sample.values)]
+    problems = [problem for term in spec.terms for problem in term.problems(sample.values, working)]
     return replace(sample, diagnostics=replace(sample.diagnostics, problems=(*sample.diagnostics.problems, *problems)))
 
 

@@ -21,6 +21,8 @@ type Values = Mapping[str, np.ndarray]
 
 def variable_name(name: str) -> str:
     """A name that PyMC and xarray accept: both take "/" for a path, and PyMC "::" too."""
+    if name in ("chain", "draw", "row"):  # these name dimensions
+        return f"{name}_"
     return name.replace("/", "\N{DIVISION SLASH}").replace("::", "\N{PROPORTION}")
 
 

@@ -11,7 +11,7 @@ import xarray as xr
 
 from bayeslm.conjugate import closed_form
 from bayeslm.errors import BayesLMError
-from bayeslm.expressions import evaluate, suggest
+from bayeslm.expressions import FUNCTIONS, evaluate, suggest
 from bayeslm.factory.spec import Spec
 from bayeslm.inference.diagnostics import Diagnostics
 from bayeslm.inference.routes import Sample, as_seed
@@ -182,7 +182,12 @@ def named_draws(spec: Spec, values: Mapping[str, np.ndarray], expression: str) -
     if awkward and "`" not in expression:
         names = "|".join(map(re.escape, awkward))
         expression = re.sub(rf"(?<![\w.])(?:{names})(?![\w.])", lambda match: f"`{match[0]}`", expression)
-    result = np.asarray(evaluate(expression, lookup))
-    if result.dtype.kind not in "biuf" or np.isnan(result).any():
-        raise BayesLMError(f"{expression!r} is not a number in every draw. Check the range of its functions.")
-    return result
+
+    def defined(result: Any) -> np.ndarray:
+        if np.asarray(result).dtype.kind not in "biuf" or np.isnan(result).any():
+            raise BayesLMError(f"{expression!r} is not a number in every draw. Check the range of its functions.")
+        return np.asarray(result)
+
+    # Each function is checked, since a comparison would turn its NaN quietly into false.
+    functions = {name: lambda *args, f=function: defined(f(*args)) for name, function in FUNCTIONS.items()}
+    return defined(evaluate(expression, lookup, functions))

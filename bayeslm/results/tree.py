@@ -12,12 +12,8 @@ def data_tree(sample: Sample) -> xr.DataTree:
     """The groups `posterior`, `sample_stats` and `observed_data`. No draws are copied."""
     spec, values, dims = sample.spec, sample.values, ("chain", "draw")
     coords = {"chain": np.arange(sample.chains), "draw": np.arange(sample.size // sample.chains)}
-    reserved = {name: f"{name}_" for name in dims}  # a coefficient may be called `draw`
     posterior = xr.Dataset(
-        {
-            variable_name(reserved.get(name, name)): (dims, sample.by_chain(draws))
-            for name, draws in spec.report(values).items()
-        },
+        {variable_name(name): (dims, sample.by_chain(draws)) for name, draws in spec.report(values).items()},
         coords,
         attrs={"inference_library": "bayeslm", "formula": spec.formula.text, "method": sample.method},
     )
