@@ -45,13 +45,12 @@ def plain(label: object, width: int = 48) -> str:
     return shorten(label, width).replace("$", r"\$")
 
 
-def panels(
-    count: int = 1, columns: int = 2, height: float | None = None, **options: Any
-) -> tuple[Figure, list[Axes]]:
+def panels(count: int = 1, columns: int = 2, height: float | None = None, **options: Any) -> tuple[Figure, list[Axes]]:
     """A figure of `count` panels, each `height` inches high. The `options` are those of `Figure.subplots`."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(WIDTH, 0.4 + rows * (height or (3.0 if count == 1 else 2.1))), layout="constrained")
+    figure = Figure(figsize=(WIDTH, 0.4 + rows * (height or (2.6 if count == 1 else 2.1))), layout="constrained")
+    figure.get_layout_engine().set(h_pad=0.07, w_pad=0.08)
     grid = figure.subplots(rows, columns, squeeze=False, **options).ravel().tolist()
     for axes in grid[:count]:
         axes.spines[["top", "right"]].set_visible(False)

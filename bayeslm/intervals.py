@@ -16,7 +16,7 @@ from bayeslm.markup import Grid, latex, markdown
 
 KINDS = {"eti": "equal-tailed", "hdi": "highest-density"}
 # Columns that are in the units of the estimate, and so share its digits.
-IN_UNITS = ("mean", "sd", "median", "estimate", "se", "lower", "upper")
+IN_UNITS = ("mean", "sd", "median", "estimate", "se", "observed", "lower", "upper")
 PROBABILITIES = ("probability", "p_positive", "p_direction", "p_rope")
 STYLES = {"ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f", "mcse": ".2g", "prior": ".3f", "likelihood": ".3f"}
 # What a spreadsheet would run: text that starts like a formula and is not a plain number.
@@ -155,9 +155,14 @@ def check_interval(prob: float, interval: str = "eti") -> None:
         raise BayesLMError(f"interval must be 'eti' (equal-tailed) or 'hdi' (highest-density), not {interval!r}.")
 
 
+def interval_name(prob: float, interval: str = "eti") -> str:
+    check_interval(prob, interval)
+    return f"{100 * prob:g}% {KINDS[interval]} credible interval"
+
+
 def credible(table: pd.DataFrame, prob: float, interval: str = "eti", notes: Sequence[str] = ()) -> Table:
     """The table, marked with the level and kind of its credible intervals."""
-    label = f"lower, upper: {100 * prob:g}% {KINDS[interval]} credible interval."
+    label = f"lower, upper: {interval_name(prob, interval)}."
     return Table(table).noted(label, *notes, prob=prob, interval=interval)
 
 

@@ -1,0 +1,118 @@
+"""Estimates with their intervals, drawn from the same tables that are printed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from bayeslm.errors import BayesLMError
+from bayeslm.figures import INK, Figure, draw_intervals, entitle, panels, plain
+from bayeslm.intervals import describe, interval_name
+from bayeslm.presentation.columns import ratio_name, slopes
+from bayeslm.presentation.plots.canvas import Names, chosen, limited
+from bayeslm.terms.groups import GroupTerm
+
+# Rows share an axis while the longest reaches no further from zero than this many times the shortest.
+SHARED_RANGE = 12.0
+ROW_HEIGHT = 0.24
+MOST_LEVELS = 2000
+
+
+def forest(
+    fit: Any, parameters: Names = None, prob: float = 0.95, interval: str = "eti", ratios: bool = False
+) -> Figure:
+    """The slopes, or the named parameters. Rows of very different sizes get axes of their own."""
+    table = fit.summary(prob, interval, ratios=ratios)
+    names = chosen(parameters or slopes(fit.spec) or None, table.index.tolist(), "parameter")
+    table = table.loc[names]
+    ends = table[["lower", "upper"]]
+    parts = [table[rows] for rows in _by_size(np.abs(np.log(ends) if ratios else ends).max(axis=1).to_numpy())]
+    heights = [ROW_HEIGHT * min(len(part), 60) + 0.1 for part in parts]
+    figure, grid = panels(len(parts), columns=1, height=np.mean(heights) + 0.35, height_ratios=heights)
+    for axes, part in zip(grid, parts, strict=True):
+        has_null = part.index.isin(slopes(fit.spec)).any()
+        draw_intervals(axes, part, float(ratios) if has_null else None, "median" if ratios else "mean")
+        if ratios:
+            _ratio_axis(axes)
+    grid[-1].set_xlabel(ratio_name(fit.spec) if ratios else "Estimate")
+    figure.caption = f"Posterior {'medians' if ratios else 'means'} with {interval_name(prob, interval)}s."
+    figure.caption += " Each panel has its own scale." * (len(parts) > 1)
+    return figure
+
+
+def _by_size(sizes: np.ndarray) -> list[np.ndarray]:
+    """Masks of rows of like size, in the order of their first rows."""
+    left, masks = np.ones(len(sizes), dtype=bool), []
+    while left.any():
+        masks.append(left & ~(sizes < sizes[left].max() / SHARED_RANGE))
+        left &= ~masks[-1]
+    return sorted(masks, key=np.argmax)
+
+
+def _ratio_axis(axes: Any) -> None:
+    axes.set_xscale("log")
+    decades = np.ptp(np.log10(axes.get_xlim()))
+    axes.xaxis.set_major_locator(
+        MaxNLocator(6) if decades < 0.8 else LogLocator(subs=(1, 2, 5) if decades < 3 else (1,), numticks=9)
+    )
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+
+
+def groups(fit: Any, terms: Names = None, prob: float = 0.95) -> Figure:
+    """Each level's effect. The levels of a factor are sorted by their first effect."""
+    effects = fit.spec.effects(fit.sample.values)
+    names, more = limited(chosen(terms, effects, "group effect"), terms)
+    most = max(len(effects[name].levels) for name in names)
+    figure, grid = panels(len(names), height=0.6 + 0.18 * most if most <= 60 else 3.2)
+    orders: dict[str, np.ndarray] = {}
+    for axes, name in zip(grid, names, strict=True):
+        term = effects[name]
+        order = orders.setdefault(term.dimension, np.argsort(-term.draws.mean(axis=0)))
+        order = order[np.linspace(0, len(order) - 1, min(len(order), MOST_LEVELS)).round().astype(int)]
+        table = pd.DataFrame(describe(term.draws.T[order], prob), index=np.array(term.levels)[order])
+        draw_intervals(axes, table, 0.0)
+        entitle(axes, name)
+    figure.caption = (
+        f"How far each level departs from the typical one on the scale of eta, with {interval_name(prob)}s.{more}"
+        + f" Of more than {MOST_LEVELS:,} levels, that many are shown, evenly spaced by rank." * (most > MOST_LEVELS)
+    )
+    return figure
+
+
+def correlation_matrices(fit: Any) -> dict[str, pd.DataFrame]:
+    """The posterior mean of each correlation matrix, by what it belongs to."""
+    matrices = {}
+    for term in fit.spec.terms:
+        if isinstance(term, GroupTerm) and term.correlation is not None:
+            factors = fit.sample.values[term.correlation.key]
+            mean = (factors @ factors.mT).mean(axis=0)
+            matrices[term.site.prefix + term.text] = pd.DataFrame(mean, term.names, term.names)
+    return matrices
+
+
+def correlation(fit: Any) -> Figure:
+    """Heat maps of the correlations between visits, responses or group effects."""
+    matrices = correlation_matrices(fit)
+    if not matrices:
+        raise BayesLMError("The model has no correlations. They come from terms such as us(visit | id) or (x | g).")
+    names, more = limited(list(matrices), None)
+    figure, grid = panels(len(names), height=2.8)
+    for axes, name in zip(grid, names, strict=True):
+        matrix = matrices[name]
+        image = axes.imshow(matrix, cmap="RdBu", vmin=-1, vmax=1)
+        ticks = np.arange(0, len(matrix), 1 + len(matrix) // 16)
+        labels = [plain(label, 20) for label in matrix.index[ticks]]
+        slant = {"rotation": 45, "ha": "right"} if sum(map(len, labels)) > 24 else {}
+        axes.set_xticks(ticks, labels, **slant)
+        axes.set_yticks(ticks, labels)
+        axes.spines[:].set_visible(False)
+        axes.tick_params(length=0)
+        entitle(axes, name)
+        for (row, column), value in np.ndenumerate(matrix) if len(matrix) <= 6 else ():
+            shade = "white" if abs(value) > 0.6 else INK
+            axes.text(column, row, f"{value:z.2f}", ha="center", va="center", color=shade, fontsize=9)
+    figure.colorbar(image, ax=grid, shrink=0.8, ticks=[-1, 0, 1]).outline.set_visible(False)
+    figure.caption = f"The posterior mean of each correlation.{more}"
+    return figure
