@@ -32,3 +32,12 @@ MAX_BASIS_SIZE = 500
 
 MAX_TOTAL_WEIGHT = 2**53
 """The sum of the frequency weights: past it a float no longer counts exactly."""
+
+MAX_VISITS = 50
+"""Visits of ``us``, ``cs`` and ``toep``, and responses in ``cbind``."""
+
+MAX_SERIES = 1000
+"""Visits of ``ar1``, and rows of one subject under ``sp_exp``."""
+
+MAX_ARMS = 20
+"""Arms that each have their own residual covariance."""

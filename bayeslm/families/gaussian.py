@@ -11,6 +11,9 @@ from pytensor.tensor import TensorVariable
 
 from bayeslm.errors import BayesLMError
 from bayeslm.families.base import Likelihood, Observed
+from bayeslm.families.covariance.multivariate import MultivariateLikelihood, multivariate_frame
+from bayeslm.families.covariance.repeated import RepeatedLikelihood
+from bayeslm.families.covariance.structures import STRUCTURES
 from bayeslm.families.location import LocationScale
 from bayeslm.families.rows import RowLikelihood, checked
 from bayeslm.formula import Formula, Frame
@@ -25,6 +28,7 @@ class Gaussian(LocationScale):
     name: ClassVar[str] = "gaussian"
     equation: ClassVar[str] = "Normal(eta, sigma)"
     is_gaussian: ClassVar[bool] = True
+    specials: ClassVar[frozenset[str]] = frozenset(STRUCTURES)
 
     se: str | None = None
 
@@ -38,10 +42,23 @@ class Gaussian(LocationScale):
     def frame(
         self, formula: Formula, table: pd.DataFrame, weights: str | None, memory: dict[str, Any] | None = None
     ) -> Frame:
+        if formula.response.function == "cbind":
+            return multivariate_frame(formula, table, weights, memory)
         return Frame.training(table, [*formula.variables, *filter(None, [self.se])], weights, memory)
 
     def observe(self, data: Observed) -> Likelihood:
-        return GaussianLikelihood(self, data)
+        response = data.formula.response
+        terms = [special for special in data.formula.specials if special.name in STRUCTURES]
+        asked = [response.text] * (response.function == "cbind") + [term.text for term in terms]
+        if not asked:
+            return GaussianLikelihood(self, data)
+        asked += [f"se={self.se!r}"] * (self.se is not None)
+        if len(asked) > 1:
+            raise BayesLMError(f"{asked[0]} and {asked[1]} each set the residual covariance. Keep one.")
+        if not terms:
+            return MultivariateLikelihood(self, data)
+        self.single_response(data.formula)
+        return RepeatedLikelihood(self, data, terms[0])
 
     def known(self, formula: Formula, frame: Frame) -> list[np.ndarray]:
         if self.se is None:

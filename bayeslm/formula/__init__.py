@@ -4,7 +4,7 @@ from bayeslm.formula.algebra import Terms
 from bayeslm.formula.coding import Columns
 from bayeslm.formula.factors import Factor, level_label
 from bayeslm.formula.frame import Frame
-from bayeslm.formula.parser import SPECIALS, Formula, GroupSpec, Response, Special, parse_formula
+from bayeslm.formula.parser import SPECIALS, Formula, GroupSpec, Response, Special, crossed_parts, parse_formula
 from bayeslm.formula.syntax import display
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Response",
     "Special",
     "Terms",
+    "crossed_parts",
     "display",
     "level_label",
     "parse_formula",

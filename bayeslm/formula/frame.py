@@ -56,20 +56,22 @@ class Frame:
         variables: Sequence[str],
         weights: str | None = None,
         memory: dict[str, Any] | None = None,
+        any_of: Sequence[Sequence[str]] = (),
     ) -> "Frame":
-        """The rows of ``table`` that have every variable and a positive weight."""
+        """The rows of ``table`` that have every variable, a positive weight, and all of one set in ``any_of``."""
         if weights is not None and not isinstance(weights, str):
             raise BayesLMError(f"weights must be the name of a column, not {type(weights).__name__}.")
-        used = list(dict.fromkeys([*variables, *([] if weights is None else [weights])]))
+        needed = dict.fromkeys([*variables, *([] if weights is None else [weights])])
+        used = list(dict.fromkeys([*(name for names in any_of for name in names), *needed]))
         columns = {name: _find_column(table, name) for name in used}
         source = table.iloc[:, [table.columns.get_loc(name) for name in used]].copy()
         keep = np.ones(len(source), dtype=bool)
-        missing = {}
-        for name, column in columns.items():
-            absent = values.is_missing(column)
-            if absent.any():
-                missing[name] = int(absent.sum())
-                keep &= ~absent
+        absent = {name: values.is_missing(column) for name, column in columns.items()}
+        missing = {name: int(gaps.sum()) for name, gaps in absent.items() if gaps.any()}
+        for name in needed:
+            keep &= ~absent[name]
+        if any_of:
+            keep &= ~np.all([np.any([absent[name] for name in names], axis=0) for names in any_of], axis=0)
         counts = np.ones(len(source))
         if weights is not None and keep.any():
             counts[keep] = _frequencies(columns[weights][keep])
@@ -80,7 +82,7 @@ class Frame:
             raise BayesLMError(f"The data have no usable rows out of {len(source):,}. {'; '.join(causes)}".strip())
         rows = source if len(kept) == len(source) else source.iloc[kept]
         frame = cls(rows, source, kept, counts[kept], missing, {} if memory is None else memory)
-        for name in used:
+        for name in needed:
             if frame._kind(name) == "number":
                 frame._column(name)
         return frame
@@ -147,6 +149,42 @@ class Frame:
             example = shorten(self._factor((expression,)).levels[0])
             raise BayesLMError(f"{display(expression)} must hold numbers, but holds categories such as '{example}'.")
         return value.astype(float, copy=False)
+
+    def partly_numeric(self, expression: str) -> np.ndarray:
+        """``numeric``, with NaN in the rows that lack one of the expression's columns."""
+        columns = [_find_column(self.table, name) for name in names_in(self._as_expression(expression))]
+        rows = np.flatnonzero(~np.any([values.is_missing(column) for column in columns], axis=0))
+        result = np.full(len(self), np.nan)
+        if len(rows):
+            present = replace(self, table=self.table.iloc[rows], kept=self.kept[rows], weights=self.weights[rows])
+            result[rows] = present.numeric(expression)
+        return result
+
+    def has(self, expression: str) -> bool:
+        """Whether these rows have the columns that an expression needs."""
+        return all(name in self.table.columns for name in names_in(self._as_expression(expression)))
+
+    def all_levels(self, expression: str) -> tuple[list[str], Literal["stated", "categories", "text"]]:
+        """A factor's levels, with those that are only declared or only in dropped rows, and what orders them.
+
+        The order is "stated" by numbers, dates, an ordered categorical or ``C(x, levels=...)``.
+        """
+        expression = self._as_expression(expression)
+        if call := _factor_call(expression):
+            if isinstance(levels := call[1].get("levels"), list):
+                return list(dict.fromkeys(map(factors.level_label, levels))), "stated"
+            return self.all_levels(call[0])
+        if (name := _bare_name(expression)) is None:
+            return list(self.factor(expression).levels), "stated" if self.is_numeric(expression) else "text"
+        column, kind = self._origin.source[name], self._kind(name)
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            declared = column.cat.categories
+            stated = kind == "ordered" or declared.dtype.kind in "iufMm"
+            return list(map(factors.level_label, declared)), "stated" if stated else "categories"
+        distinct = column[~values.is_missing(column)].drop_duplicates()
+        return list(
+            factors.observed(name, values.as_kind(distinct, kind)).levels
+        ), "text" if kind == "text" else "stated"
 
     def factor(self, *expressions: str, unseen: Literal["error", "extend"] = "error") -> Factor:
         """An expression as a factor, or the observed combinations of several.

@@ -65,12 +65,25 @@ class Formula:
     @property
     def variables(self) -> tuple[str, ...]:
         """Every data column that the formula names, the response's first."""
-        expressions = [*self.response.arguments, *self.fixed.expressions, *self.offsets]
+        return tuple(
+            dict.fromkeys([*(name for y in self.response.arguments for name in names_in(y)), *self.predictors])
+        )
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """Every data column that the right side names."""
+        expressions = [*self.fixed.expressions, *self.offsets]
         for group in self.groups:
             expressions += [*group.terms.expressions, *group.factors]
         for special in self.specials:
-            expressions += [*special.arguments, *special.given, special.options.get("by", "None")]
+            given = [part for text in special.given for part in crossed_parts(text)]
+            expressions += [*special.arguments, *given, special.options.get("by", "None")]
         return tuple(dict.fromkeys(name for expression in expressions for name in names_in(expression)))
+
+
+def crossed_parts(text: str) -> list[str]:
+    """The factors of ``a:b``."""
+    return [_expression(part) for part in Span.of(text).parts(":")]
 
 
 def parse_formula(text: str) -> Formula:
@@ -177,6 +190,6 @@ def _special(span: Span) -> Special:
         name,
         tuple(map(_expression, arguments)),
         {key: value.written for key, value in named.items()},
-        tuple(_expression(part) for subject in after for part in subject.parts("/")),
+        tuple(":".join(map(_expression, part.parts(":"))) for subject in after for part in subject.parts("/")),
         span.text,
     )
