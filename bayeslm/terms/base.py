@@ -2,16 +2,17 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pymc as pm
 import scipy.sparse as sp
 from pytensor.tensor import TensorVariable
 
-from bayeslm.formula import Frame
+from bayeslm.families.base import Working
+from bayeslm.formula import Formula, Frame
 from bayeslm.numerics.matrices import Matrix
 from bayeslm.numerics.program import on_draws
 from bayeslm.priors.book import PriorBook
@@ -21,7 +22,10 @@ from bayeslm.priors.scale import Scale
 
 @dataclass(frozen=True)
 class Site:
-    """Where a term is built: in linear predictor `index` of `count`, whose names start with `prefix`."""
+    """Where a term is built: in linear predictor `index` of `count`, whose names start with `prefix`.
+
+    `is_gaussian` says whether the response lets weights be integrated out, and `kernels` are the user's own.
+    """
 
     frame: Frame
     book: PriorBook
@@ -29,6 +33,9 @@ class Site:
     index: int = 0
     count: int = 1
     prefix: str = ""
+    formula: Formula = field(kw_only=True)
+    is_gaussian: bool = field(kw_only=True, default=False)
+    kernels: Mapping[str, Any] = field(kw_only=True, default_factory=dict)
 
     def place(self, basis: Matrix) -> Matrix:
         """The basis with rows of zeros for the other linear predictors."""
@@ -68,6 +75,8 @@ class Latent(ABC):
     basis : (K * rows, width * levels); column k * levels + j belongs to w[k, j].
     parameters : those on which the factors L_j depend.
     grouping : a name shared by terms with the same levels, if no row of the basis touches two levels.
+    joint : whether the weights are so correlated that they must be eliminated together, however many they are.
+    penalised : false where the factor is a wide constant, which a classical fit takes as infinite.
     """
 
     key: str
@@ -76,6 +85,8 @@ class Latent(ABC):
     basis: Matrix
     parameters: Sequence[Parameter]
     grouping: str | None = None
+    joint: bool = False
+    penalised: bool = True
 
     @abstractmethod
     def factor(self, symbols: Symbols) -> TensorVariable:
@@ -118,10 +129,13 @@ class Term(Latent):
         """Its weights as users see them, by name."""
         return {}
 
-    def refined(self, values: Values) -> dict[str, object]:
-        """Entries for the frame's memory that would mend an approximation which these draws show too coarse."""
+    def refined(self, values: Values, working: Callable[[], Working]) -> dict[str, object]:
+        """Entries for the frame's memory that would mend an approximation which these draws show too coarse.
+
+        `working` gives the likelihood's quadratic approximation at the posterior mean.
+        """
         return {}
 
-    def problems(self, values: Values) -> list[str]:
+    def problems(self, values: Values, working: Callable[[], Working]) -> list[str]:
         """What is wrong with it at these draws, in words that say what to do."""
         return []

@@ -1,0 +1,43 @@
+"""gp(): choose between the exact process and a basis."""
+
+from bayeslm.errors import BayesLMError
+from bayeslm.formula import Special
+from bayeslm.terms.base import Site, Term
+from bayeslm.terms.smooths.base import Layout
+from bayeslm.terms.smooths.covariance import Covariance
+from bayeslm.terms.smooths.hilbert import Hilbert
+from bayeslm.terms.smooths.inducing import Inducing
+from bayeslm.terms.smooths.process import MOST_EXACT, Exact
+
+METHODS = ("auto", "exact", "basis")
+MOST_INPUTS = 20
+# Distinct inputs up to which an exact fit takes a few seconds. Under another family than the Gaussian the process is
+# sampled, and every gradient pays for its factorisation.
+EXACT_GAUSSIAN = 200
+EXACT_OTHER = 50
+
+
+def gaussian_process(special: Special, site: Site) -> list[Term]:
+    layout = Layout(special, site, ["kernel", "isotropic", "method", "k"])
+    method = layout.option("method", "auto")
+    if method not in METHODS:
+        raise BayesLMError(f"In {layout.text}, method must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
+    if len(layout.inputs) > MOST_INPUTS:
+        raise BayesLMError(f"{layout.name} has {len(layout.inputs)} inputs, but the limit is {MOST_INPUTS}.")
+    if "k" in special.options:
+        if method == "exact":
+            raise BayesLMError(
+                f"In {layout.text}, k is the size of a basis, which an exact process has not. Remove one."
+            )
+        method = "basis"
+    plan = site.frame.recall(layout.memory_key, dict[str, object])
+    covariance = Covariance(layout, plan.get("starts", {}))
+    kind = Hilbert if Hilbert.suits(covariance) else Inducing
+    if method == "auto":
+        distinct = len(layout.points.distinct()[0].x)
+        small = EXACT_GAUSSIAN if site.is_gaussian else EXACT_OTHER
+        # A rough kernel, or one of several inputs, needs nearly as many basis functions as there are inputs.
+        small *= 2 if len(layout.inputs) > 1 or any(kernel.is_rough for kernel in covariance.kernels) else 1
+        needed = plan.get("count", 24) * (len(layout.labels) if kind is Hilbert else 1)
+        method = "exact" if distinct <= min(max(small, needed), MOST_EXACT) else "basis"
+    return [Exact(covariance) if method == "exact" else kind(covariance, plan)]
