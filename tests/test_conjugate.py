@@ -6,7 +6,7 @@ import pytest
 from scipy import integrate, stats
 
 import bayeslm as bl
-from oracles import pymc_log_density
+from tests.oracles import pymc_log_density
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayeslm.BayesLMWarning")
 
@@ -128,6 +128,18 @@ def test_bayes_theorem_holds_with_the_pymc_density(case):
     else:
         point, posterior = dict.fromkeys(exact.marginals, 0.4), exact.distribution().logpdf(0.4)
     assert pymc_log_density(model.pymc, point) == pytest.approx(exact.log_evidence + posterior)
+
+
+def test_bayes_theorem_holds_with_the_pymc_density_of_a_regression():
+    model = build("regression")
+    exact, variance, standard = model.exact(), 0.8, np.array([-0.7, 1.5])
+    X, scales = np.column_stack([np.ones(12), ROWS.x]), np.array([3, 0.5])
+    covariance = np.linalg.inv(X.T * ROWS.w.to_numpy() @ X + np.diag(scales**-2))
+    beta, (nu, scale) = [1, 0.2] + scales * np.sqrt(variance) * standard, exact.posterior
+    posterior = stats.invgamma.logpdf(variance, nu / 2, scale=scale.item() / 2)
+    posterior += stats.multivariate_normal.logpdf(beta, exact.summary()["mean"][:2], variance * covariance)
+    joint = pymc_log_density(model.pymc, {"sigma**2": variance, "coef_standard": standard})
+    assert joint - np.log(scales * np.sqrt(variance)).sum() == pytest.approx(exact.log_evidence + posterior)
 
 
 def test_gaussian_evidence_is_the_marginal_density():

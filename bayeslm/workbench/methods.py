@@ -22,10 +22,10 @@ from bayeslm.priors.book import GivenPriors
 from bayeslm.priors.prior import Prior
 from bayeslm.results.estimates import Estimates
 from bayeslm.workbench import power_scaling
-from bayeslm.workbench.sweep import Sweep, TippingPoint, named_priors, tipping_point
 from bayeslm.workbench.prior_predictive import proper_prior_parameters
 from bayeslm.workbench.quantities import Quantities, draws_of
 from bayeslm.workbench.swap import Unsafe, reweighted
+from bayeslm.workbench.sweep import Sweep, TippingPoint, named_priors, tipping_point
 
 SWAPPED = "Priors changed: "
 

@@ -49,9 +49,7 @@ class PriorMethods(Specified):
         """The response's mean, sd, minimum and maximum, beside those of data sets simulated from the priors."""
         check_interval(prob)
         spec, sample = self.spec, self.prior_draws(draws, seed).sample
-        observed = spec.likelihood.observed
-        if observed is None:
-            raise BayesLMError(f"The {spec.family.name} family has no responses to simulate. See prior_draws().")
+        observed = _responses(spec)
         counts = np.where(np.isnan(observed), 0, spec.frame.weights)[:, :, None]
         center = np.nanmean(observed, axis=1)[:, None, None]
 
@@ -81,6 +79,33 @@ class PriorMethods(Specified):
         if outside := list(table.index[(table["observed"] < lower) | (table["observed"] > upper)]):
             notes.append(f"The priors find the observed {', '.join(outside)} surprising.")
         return credible(table, prob, notes=notes)
+
+    def plot_prior_predictive(self, draws: int = 40, seed: int | None = None) -> Any:
+        """A matplotlib figure: the distribution function of the responses, over those of simulated data sets."""
+        from bayeslm import figures
+
+        spec, observed = self.spec, _responses(self.spec)
+        simulated = self.prior_predictive(draws=draws, seed=seed).to_numpy().reshape(draws, len(spec.frame), -1).T
+        figure, panels = figures.panels(len(observed))
+        levels = np.linspace(0, 1, 201)
+        for axes, label, actual, sets in zip(panels, spec.likelihood.outcomes, observed, simulated, strict=True):
+            seen = ~np.isnan(actual)
+            both = np.column_stack([actual, sets])[seen]
+            curves = np.quantile(both, levels, axis=0, weights=spec.frame.weights[seen], method="inverted_cdf")
+            lines = axes.step(curves[:, 1:], levels, where="post", color=figures.BLUE, alpha=0.3, linewidth=0.8)
+            (line,) = axes.step(curves[:, 0], levels, where="post", color=figures.INK, linewidth=2)
+            if np.abs(curves).max() > 100 * (typical := np.abs(curves[:, 0]).max() or 1):
+                axes.set_xscale("symlog", linthresh=typical)
+            axes.set(xlabel=figures.plain(label or spec.formula.response.text), ylabel="share at or below")
+        figures.legend(figure, [(line, "observed"), (lines[0], "simulated from the priors")])
+        figure.caption = f"The responses, and {draws} data sets simulated from the priors alone."
+        return figure
+
+
+def _responses(spec: Spec) -> np.ndarray:
+    if spec.likelihood.observed is None:
+        raise BayesLMError(f"The {spec.family.name} family has no responses to simulate. See prior_draws().")
+    return spec.likelihood.observed
 
 
 def _improper(spec: Spec) -> list[str]:
