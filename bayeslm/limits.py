@@ -41,3 +41,15 @@ MAX_SERIES = 1000
 
 MAX_ARMS = 20
 """Arms that each have their own residual covariance."""
+
+MAX_GRID_ROWS = 200_000
+"""Rows of the reference grid of marginal means."""
+
+MAX_GRID_VALUES = 50
+"""Distinct values of a numeric column that marginal means list without being told which."""
+
+MAX_IMPUTED_CELLS = 100_000_000
+"""Rows of a completed data set, times the number of data sets."""
+
+MAX_DELTAS = 2500
+"""Combinations of deltas in one tipping-point table."""

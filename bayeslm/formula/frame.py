@@ -160,6 +160,10 @@ class Frame:
             result[rows] = present.numeric(expression)
         return result
 
+    def values_of(self, name: str) -> pd.Series:
+        """A data column, checked and in a plain type."""
+        return self._column(name)
+
     def has(self, expression: str) -> bool:
         """Whether these rows have the columns that an expression needs."""
         return all(name in self.table.columns for name in names_in(self._as_expression(expression)))

@@ -10,10 +10,12 @@ from scipy.stats import qmc
 
 from bayeslm.errors import BayesLMError
 from bayeslm.factory.spec import Spec
+from bayeslm.families.covariance.repeated import RepeatedLikelihood
 from bayeslm.formula import Frame
 from bayeslm.intervals import describe
 from bayeslm.numerics.threads import map_threads, use_cores
 from bayeslm.priors.parameters import Values
+from bayeslm.results.subjects import SubjectResiduals
 from bayeslm.terms.base import Population
 
 KINDS = ("linear", "mean", "response")
@@ -33,6 +35,12 @@ class Prediction:
         self.population = Population(groups, seed)
         self.size = len(values["coef"])
         self.outcomes: Sequence[str] = spec.likelihood.predictors if kind == "linear" else spec.likelihood.outcomes
+        self.residuals = None
+        if isinstance(likelihood := spec.likelihood, RepeatedLikelihood) and (
+            kind == "response"
+            or (kind == "mean" and groups == "fitted" and SubjectResiduals.can_condition(likelihood, self.frame))
+        ):
+            self.residuals = SubjectResiduals(spec, likelihood, values, self.frame, self.population)
 
     def at(self, rows: slice) -> np.ndarray:
         """The draws at some of the rows: (outcomes, rows, draws)."""
@@ -45,7 +53,10 @@ class Prediction:
             rng = self.population.generator("response", str(rows.start))
             if averaged:  # each row is from a new group
                 eta += self._group_spread(frame, eta.shape) * rng.standard_normal(eta.shape)
-            return likelihood.simulate(eta, self.values, frame, rng)
+            if self.residuals is None:
+                return likelihood.simulate(eta, self.values, frame, rng)
+        if self.residuals is not None:
+            return eta + self.residuals.at(rows, draw=self.kind == "response")
         if not averaged or likelihood.is_linear:
             return likelihood.mean(eta, self.values)
         spread = self._group_spread(frame, eta.shape)
@@ -58,10 +69,13 @@ class Prediction:
             variance[term.site.index] += term.variance(frame, self.values)
         return np.sqrt(np.maximum(variance, 0))
 
+    def spans(self) -> list[slice]:
+        step = max(BLOCK_ELEMENTS // (self.size * len(self.outcomes)), 1)
+        return [slice(start, min(start + step, len(self.frame))) for start in range(0, len(self.frame), step)]
+
     def blocks[Result](self, function: Callable[[slice, np.ndarray], Result]) -> list[Result]:
         """`function(rows, draws at those rows)` for each block of rows."""
-        step = max(BLOCK_ELEMENTS // (self.size * len(self.outcomes)), 1)
-        first, *rest = (slice(start, min(start + step, len(self.frame))) for start in range(0, len(self.frame), step))
+        first, *rest = self.spans()
         with use_cores():  # the first block alone, since it fills the frame's caches
             return [function(first, self.at(first)), *map_threads(lambda rows: function(rows, self.at(rows)), rest)]
 

@@ -29,6 +29,7 @@ class SubjectLikelihood(CorrelatedLikelihood):
     Attributes
     ----------
     visits, arms : labels; one empty arm where all subjects share a covariance, and no visits in continuous time.
+    is_ordered : whether the order of `visits` is known to be their order in time.
     structures : one for each arm.
     present : the positions in eta of the measurements that were made.
     layout : their subjects, arms and visits.
@@ -38,6 +39,7 @@ class SubjectLikelihood(CorrelatedLikelihood):
     observed: np.ndarray
     visits: Sequence[str]
     arms: Sequence[str] = ("",)
+    is_ordered = False
 
     def __init__(self, family: Family, data: Observed, observed: np.ndarray) -> None:
         self.family, self.formula, self.frame, self.observed = family, data.formula, data.frame, observed

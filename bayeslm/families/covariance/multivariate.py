@@ -63,9 +63,7 @@ class MultivariateLikelihood(SubjectLikelihood):
             "Sigma is unstructured: a standard deviation for each response and a correlation for each pair",
         ]
         if missing := self.observed.size - len(self.present):
-            lines.append(
-                f"{missing:,} missing responses are left out of their rows, which assumes that they are missing at random"
-            )
+            lines.append(f"{missing:,} missing responses are left out of their rows, which assumes missing at random")
         return lines
 
 

@@ -25,7 +25,6 @@ class RepeatedLikelihood(SubjectLikelihood):
     Attributes
     ----------
     subjects : the label of each code in `units`.
-    is_ordered : whether the order of `visits` is known to be their order in time.
     """
 
     unit = "subject"
@@ -86,7 +85,7 @@ class RepeatedLikelihood(SubjectLikelihood):
             first, second = earlier[pair], later[pair]
             raise BayesLMError(
                 f"{self.subject_name} '{self.subjects[layout.subject[first]]}' has two rows for {self.visit_name} "
-                f"'{self._label(layout.visit[first])}', with index {index[first]} and {index[second]}. Keep one. "
+                f"'{self.label(layout.visit[first])}', with index {index[first]} and {index[second]}. Keep one. "
                 f"If subjects are numbered afresh in each site or arm, write (... | site:{self.subject_name})."
             )
         for pair in np.flatnonzero(self.weights[earlier] != self.weights[later])[:1]:
@@ -105,7 +104,7 @@ class RepeatedLikelihood(SubjectLikelihood):
                 f"{self.term.text}. For a long series use a smooth, such as gp({self.visit_name})."
             )
 
-    def _label(self, visit: Any) -> str:
+    def label(self, visit: Any) -> str:
         return self.visits[visit] if self.visits else f"{visit:g}"
 
     def _spreads(self, data: Observed, by_visit: bool) -> np.ndarray:
