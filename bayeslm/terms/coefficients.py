@@ -1,5 +1,6 @@
 """The fixed part of the linear predictors, X beta, and its priors."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,8 @@ from bayeslm.numerics.program import on_draws
 from bayeslm.priors.parameters import Parameter, Scalars, Symbols, Values, variable_name
 from bayeslm.priors.prior import CONTINUOUS, Prior
 from bayeslm.priors.scale import WIDTH, moments
-from bayeslm.terms.base import Latent, Site
+from bayeslm.terms.base import Site
+from bayeslm.terms.shrinkage import SHRINKAGE, Covered, shrinkage_terms
 
 ACCEPTED = (*CONTINUOUS, "Fixed", "ScaledNormal")
 CENTERED = "Intercept_centered"
@@ -49,20 +51,22 @@ class Coefficients:
         self.means = moments(self.columns.matrix, frame.weights)[0]
         self.mean = likelihood.mean_parameter(book) if alone and self.has_intercept and self.width == 1 else None
         self.parameters: list[Parameter] = [] if self.mean is None else [self.mean.parameter]
-        self.latents: list[tuple[Latent, np.ndarray]] = []  # each with the positions of its coefficients
 
         self.stated_names: list[str] = []
         self.priors: list[Prior] = []
         self.defaults: list[Prior] = []
+        self._units: list[float] = []
         self.to_reported = np.eye(len(self.names))
         blocks = [self._choose_priors(site) for site in sites]
         self.basis = (
             blocks[0] if len(sites) == 1 else np.hstack([s.place(b) for s, b in zip(sites, blocks, strict=True)])
         )
+        every = Covered(self.basis, np.array(self._units), self.columns.terms * len(sites), frame.weights.sum())
+        self.latents = shrinkage_terms(self.priors, every, book)  # each with the positions of its coefficients
 
         integrable = [prior.gaussian is not None or prior.name == "ScaledNormal" for prior in self.priors]
         self.gaussian = np.flatnonzero(integrable) if self.mean is None else np.arange(0)
-        self.free = np.setdiff1d(np.arange(len(self.names)), self.gaussian)
+        self.free = np.setdiff1d(np.flatnonzero([prior.name not in SHRINKAGE for prior in self.priors]), self.gaussian)
         self._scaled = np.array([prior.name == "ScaledNormal" for prior in self.priors], dtype=bool)
         by_predictor = self._scaled.reshape(len(sites), self.width)
         if (by_predictor != by_predictor[0]).any():
@@ -78,11 +82,13 @@ class Coefficients:
         """Add one linear predictor's priors, and return the design of its stated coefficients."""
         columns, book, first = self.columns, site.book, site.index * self.width
         shift_free = self.has_intercept or not self.likelihood.has_intercept
-        sds = WIDTH * site.scale.per_unit(columns.matrix, site.frame.weights, shift_free)
-        sds *= _inflation(columns, site.frame.weights)
+        units = site.scale.per_unit(columns.matrix, site.frame.weights, shift_free)
+        sds = WIDTH * units * _inflation(columns, site.frame.weights)
+        self._units.extend(units)
         centered = not self.likelihood.has_intercept
         for position, (name, term) in enumerate(zip(columns.names, columns.terms, strict=True)):
             default, classes = Prior("Normal", 0, sds[position]), [name, site.prefix + term, term, "coef"]
+            accepts = (*ACCEPTED, *SHRINKAGE)
             if self.has_intercept and position == 0:
                 default = Prior("Normal", site.scale.center, WIDTH * site.scale.spread)
                 if self.mean is None:
@@ -91,11 +97,11 @@ class Coefficients:
                         raise BayesLMError(f"Both 'Intercept' and {CENTERED!r} have a prior. Keep one.")
                     centered = plain is None
                 name = CENTERED if centered else name
-                classes = [name]
+                classes, accepts = [name], ACCEPTED
             self.stated_names.append(site.prefix + name)
             self.defaults.append(default)
             self.priors.append(
-                default if self.mean else book.choose(site.prefix + name, default, classes, accepts=ACCEPTED)
+                default if self.mean else book.choose(site.prefix + name, default, classes, accepts=accepts)
             )
         if not centered:
             return columns.matrix
@@ -236,10 +242,12 @@ def _inflation(columns: Columns, weights: np.ndarray) -> np.ndarray:
     """
     factors = np.ones(len(columns.names))
     by_term = dict(zip(columns.terms, columns.variables, strict=True))
-    terms = np.array(columns.terms)
+    terms, uses = np.array(columns.terms), Counter(name for variables in by_term.values() for name in variables)
     for term, variables in by_term.items():
-        related = np.isin(terms, [other for other, theirs in by_term.items() if other != term and theirs & variables])
-        if related.any():
+        if any(uses[name] > 1 for name in variables):
+            related = np.isin(
+                terms, [other for other, theirs in by_term.items() if other != term and theirs & variables]
+            )
             chosen = columns.matrix[:, np.concatenate([np.flatnonzero(terms == term), np.flatnonzero(related)])]
             mean, spread = moments(chosen, weights)
             standard = (chosen - mean) / np.where(spread > 0, spread, 1) * np.sqrt(weights / weights.sum())[:, None]

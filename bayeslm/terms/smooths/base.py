@@ -20,6 +20,11 @@ from bayeslm.terms.base import Population, Site, Term
 MOST_CELLS = 50_000_000
 
 
+def spaced(count: int, most: int) -> np.ndarray:
+    """At most `most` evenly spaced positions below `count`."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
 class Points(NamedTuple):
     """Where a smooth is evaluated: inputs, (rows, inputs), and each row's level of `by`."""
 

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from bayeslm.families.base import Working
 from bayeslm.priors.parameters import Values
-from bayeslm.terms.smooths.base import Points
+from bayeslm.terms.smooths.base import Points, spaced
 from bayeslm.terms.smooths.process import Process
 
 # The prior variance that a basis leaves out, as a share of the curve's posterior variance: what a new basis aims at,
@@ -18,11 +18,6 @@ AIM, ENLARGE, FAIL = 0.01, 0.05, 0.25
 # Standard errors of dependence between neighbouring residuals that chance does not reach.
 DEPENDENCE = 6.0
 GROWTH = 4
-
-
-def spaced(count: int, most: int) -> np.ndarray:
-    """At most `most` evenly spaced positions below `count`."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def neighbour_dependence(points: Points, scores: np.ndarray) -> float:

@@ -13,8 +13,8 @@ from pytensor.tensor import TensorVariable
 
 from bayeslm.numerics.matrices import Matrix, compact
 from bayeslm.priors.parameters import Symbols, Values
-from bayeslm.terms.smooths.base import MOST_CELLS, Points
-from bayeslm.terms.smooths.checks import GROWTH, Approximation, spaced
+from bayeslm.terms.smooths.base import MOST_CELLS, Points, spaced
+from bayeslm.terms.smooths.checks import GROWTH, Approximation
 from bayeslm.terms.smooths.covariance import Covariance
 from bayeslm.terms.smooths.kernels import Spectral
 

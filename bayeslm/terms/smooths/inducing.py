@@ -13,8 +13,8 @@ from scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpstrf
 
 from bayeslm.priors.parameters import Symbols, Values
-from bayeslm.terms.smooths.base import MOST_CELLS, Points
-from bayeslm.terms.smooths.checks import GROWTH, Approximation, spaced
+from bayeslm.terms.smooths.base import MOST_CELLS, Points, spaced
+from bayeslm.terms.smooths.checks import GROWTH, Approximation
 from bayeslm.terms.smooths.covariance import JITTER, Covariance
 from bayeslm.terms.smooths.process import AtNodes
 

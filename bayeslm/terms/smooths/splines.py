@@ -79,9 +79,9 @@ class Curve(Smooth):
 
         name = layout.parameter("sd")
         names = [name] if layout.by is None else [f"{name}[{label}]" for label in layout.labels]
-        default = scale_prior(site.scale.spread)
+        default = scale_prior(WIDTH * site.scale.spread)
         priors = [site.book.choose(each, default, layout.classes("sd"), POSITIVE) for each in names]
-        self.sd = Scalars(name, names, priors, 0.5 * site.scale.spread)
+        self.sd = Scalars(name, names, priors, site.scale.spread)
         self.parameters = [self.sd]
 
     def _learn(self) -> dict[str, Any]:
