@@ -35,7 +35,7 @@ def _log_beta(concentration: np.ndarray) -> float:
 
 
 def _trials(trials: Any) -> int:
-    if not (isinstance(trials, Real) and trials >= 1 and trials % 1 == 0):
+    if not (isinstance(trials, Real) and float(trials) >= 1 and float(trials).is_integer()):
         raise BayesLMError(f"trials must be a whole number, 1 or more, not {trials!r}.")
     return int(float(trials))
 

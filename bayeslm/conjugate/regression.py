@@ -20,6 +20,7 @@ from bayeslm.errors import BayesLMError
 from bayeslm.factory.spec import Spec
 from bayeslm.intervals import Table
 from bayeslm.priors.prior import Prior
+from bayeslm.priors.wishart import InverseWishart
 from bayeslm.terms.base import Population
 
 BLOCK_ROWS = 4096
@@ -226,10 +227,10 @@ class UnknownCovariance(_Regression):
     def prior(self) -> tuple[float, np.ndarray]:
         """The prior's nu and Psi."""
         (parameter,) = self.spec.parameters
-        if parameter.key == "sigma":
-            shape, scale = standard_arguments(self.spec.book.in_force["sigma**2"])
-            return 2 * shape, np.array([[2 * scale]])
-        return parameter.nu, parameter.scale
+        if isinstance(parameter, InverseWishart):
+            return parameter.nu, parameter.scale
+        shape, scale = standard_arguments(self.spec.book.in_force["sigma**2"])
+        return 2 * shape, np.array([[2 * scale]])
 
     @cached_property
     def posterior(self) -> tuple[float, np.ndarray]:

@@ -6,32 +6,39 @@ from pytensor.tensor import TensorVariable
 
 from bayeslm.families.base import CorrelatedLikelihood
 from bayeslm.inference.routes import Sample
-from bayeslm.numerics.matrices import block_gram, multiply
+from bayeslm.numerics.matrices import block_gram, dense, multiply
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.program import on_draws
 from bayeslm.priors.parameters import Symbols
 
+# Under a residual covariance, cross-products pay only where there are this many rows for each pair of columns.
+ROWS_PER_PRODUCT = 20
+
 
 def log_likelihood(sample: Sample) -> np.ndarray:
-    """Independent Gaussian rows are read once, for their cross-products about the posterior mean."""
+    """Gaussian rows are read once, for their cross-products about the posterior mean."""
     spec, likelihood = sample.spec, sample.likelihood
-    values = {**sample.values, "coef": spec.coefficients.stated(sample.values["coef"])}
-    keys = ["coef", *(term.key for term in spec.terms)]
+    weights = {f"weights:{position}": draws for position, draws in enumerate(spec.weights_of(sample.values))}
+    means = [draws.mean(axis=0) for draws in weights.values()]
+    eta = sum((basis @ mean for basis, mean in zip(spec.bases, means, strict=True)), spec.offset)
 
-    def by_rows(symbols: Symbols) -> list[TensorVariable]:
-        weights = [symbols[key].flatten() for key in keys]
-        return [likelihood.log_density(Predictor(spec.offset, spec.bases, weights), symbols)]
+    def density(symbols: Symbols) -> list[TensorVariable]:
+        own = [symbols[key] for key in weights]
+        step = pt.concatenate(own) - np.concatenate(means)
+        if likelihood.is_gaussian and not isinstance(likelihood, CorrelatedLikelihood):
+            _, score, information = likelihood.working(eta)
+            slope = np.concatenate([basis.T @ score for basis in spec.bases])
+            curved = multiply(block_gram(spec.bases, spec.bases, information), step)
+            squares = ((score**2 / information).sum() + (step * (curved - 2 * slope)).sum()) * likelihood.precision(
+                symbols
+            )
+        elif isinstance(likelihood, CorrelatedLikelihood) and len(eta) > ROWS_PER_PRODUCT * sum(map(len, means)) ** 2:
+            columns = np.column_stack([*map(dense, spec.bases), likelihood.residuals(eta)])
+            residual = pt.concatenate([-step, np.ones(1)])
+            squares = residual @ likelihood.cross_products(columns, symbols) @ residual
+        else:
+            return [likelihood.log_density(Predictor(spec.offset, spec.bases, own), symbols)]
+        return [-(likelihood.log_determinant(symbols) + squares) / 2]
 
-    def by_cross_products(symbols: Symbols) -> list[TensorVariable]:
-        means = [values[key].mean(axis=0).ravel() for key in keys]
-        _, score, information = likelihood.working(
-            spec.offset + sum(basis @ mean for basis, mean in zip(spec.bases, means, strict=True))
-        )
-        step = pt.concatenate([symbols[key].flatten() for key in keys]) - np.concatenate(means)
-        slope = np.concatenate([basis.T @ score for basis in spec.bases])
-        curved = multiply(block_gram(spec.bases, spec.bases, information), step)
-        squares = (score**2 / information).sum() + (step * (curved - 2 * slope)).sum()
-        return [-(likelihood.log_determinant(symbols) + likelihood.precision(symbols) * squares) / 2]
-
-    independent = likelihood.is_gaussian and not isinstance(likelihood, CorrelatedLikelihood)
-    return on_draws(by_cross_products if independent else by_rows, values)[0]
+    parameters = {parameter.key: sample.values[parameter.key] for parameter in likelihood.parameters}
+    return on_draws(density, weights | parameters)[0]

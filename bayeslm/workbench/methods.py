@@ -1,5 +1,6 @@
 """How far the priors matter."""
 
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -12,7 +13,6 @@ import pandas as pd
 
 from bayeslm.conjugate import closed_form
 from bayeslm.errors import BayesLMError, BayesLMWarning, ConvergenceWarning
-from bayeslm.expressions import names_in
 from bayeslm.factory.recipe import Recipe
 from bayeslm.factory.spec import Spec
 from bayeslm.inference.routes import as_seed, sample_posterior
@@ -176,12 +176,11 @@ class WorkbenchMethods(Estimates):
         return tipping_point(label, level, float(2 * max(sizes, default=0.0) or 1.0), priors_at, measure)
 
     def _subject(self, conclusion: Any) -> str:
-        named = [name for name in self.parameters if isinstance(conclusion, str) and name in conclusion]
-        named = [name for name in named if not name.isidentifier()] or (named and names_in(conclusion))
-        named = [name for name in named if not any(name != other and name in other for other in named)]
+        names = "|".join(map(re.escape, sorted(self.parameters, key=len, reverse=True)))
+        named = {*re.findall(rf"(?<![\w.])(?:{names})(?![\w.])", conclusion if isinstance(conclusion, str) else "")}
         if len(named) != 1:
             raise BayesLMError("Say whose prior is to be made sceptical, as in prior='x' or prior='coef'.")
-        return named[0]
+        return named.pop()
 
     @cached_property
     def prior_parameters(self) -> dict[str, np.ndarray]:

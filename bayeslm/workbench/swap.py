@@ -5,6 +5,7 @@ reach wherever the new posterior has mass. Each check below is one way in which 
 """
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -54,7 +55,11 @@ def reweighted(sample: Sample, spec: Spec, seed: int) -> Sample:
     cumulative = np.cumsum(weights.values)
     chosen = np.searchsorted(cumulative / cumulative[-1], points, side="right")
     values = {key: draws[chosen] for key, draws in values.items()}
-    if any(term.refined(values) or term.problems(values) for term in spec.terms):
+    # Reweighted exact draws are no longer exact.
+    method = "batch" if sample.method == "exact" else sample.method
+    moved = Sample(spec, values, sample.chains, method, sample.diagnostics, seed, calibrated=spec.likelihood)
+    working = cache(moved.working)
+    if any(term.refined(values, working) or term.problems(values, working) for term in spec.terms):
         raise Unsafe("a smooth term needs another basis")
     reported = spec.report(values)
     table = convergence(np.array([sample.by_chain(draws) for draws in reported.values()]), list(reported))
@@ -69,17 +74,7 @@ def reweighted(sample: Sample, spec: Spec, seed: int) -> Sample:
         pareto_k=None if np.isnan(weights.pareto_k) else weights.pareto_k,
         largest_weight=float(weights.values.max() * sample.size),
     )
-    return replace(
-        sample,
-        spec=spec,
-        values=values,
-        diagnostics=diagnostics,
-        seed=seed,
-        statistics={},
-        convergence=table,
-        calibrated=spec.likelihood,
-        method="batch" if sample.method == "exact" else sample.method,
-    )
+    return replace(moved, diagnostics=diagnostics, convergence=table)
 
 
 def _changes(spec: Spec, other: Spec) -> dict[str, Prior]:
@@ -87,7 +82,7 @@ def _changes(spec: Spec, other: Spec) -> dict[str, Prior]:
 
 
 def _layout(spec: Spec) -> list[tuple[str, int]]:
-    return [(owner.key, owner.size) for owner in (*spec.parameters, *spec.latents)]
+    return [(p.key, p.size) for p in spec.parameters] + [(latent.key, latent.size) for latent in spec.latents]
 
 
 def _log_prior(spec: Spec, priors: dict[str, Prior], values: Values) -> np.ndarray:
