@@ -26,10 +26,6 @@ type Deltas = Sequence[float] | Mapping[Any, float | Sequence[float]]
 class ImputationMethods(MarginalMethods, AttendanceMethods):
     """Completed data sets, and how far a conclusion rests on missing at random."""
 
-    def notes(self) -> list[str]:
-        likelihood = self.spec.likelihood
-        return super().notes() + (likelihood.assumptions() if isinstance(likelihood, RepeatedLikelihood) else [])
-
     def impute(
         self, m: int = 20, delta: float | Mapping[Any, float] = 0.0, arm: str | None = None, seed: int | None = None
     ) -> list[pd.DataFrame]:

@@ -6,7 +6,9 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 
 from bayeslm.errors import BayesLMError
+from bayeslm.factory.spec import Spec
 from bayeslm.intervals import Table, check_interval
+from bayeslm.priors.parameters import Values
 from bayeslm.results.estimates import Estimates
 from bayeslm.results.grid import Combinations, Grid
 from bayeslm.results.prediction import Prediction
@@ -31,6 +33,46 @@ class Averaging(TypedDict, total=False):
     groups: Literal["zero", "average"]
 
 
+def averaging_grid(spec: Spec, factor: str, by: By, averaging: Averaging) -> Grid:
+    for option in averaging.keys() - Averaging.__annotations__.keys():
+        raise BayesLMError(f"Unknown option {option!r}. Averaging takes {', '.join(Averaging.__annotations__)}.")
+    if averaging.get("scale", "response") not in tuple(SCALES):
+        raise BayesLMError(f"scale must be 'response' or 'linear', not {averaging['scale']!r}.")
+    if averaging.get("groups", "zero") not in ("zero", "average"):
+        raise BayesLMError(f"groups must be 'zero' or 'average', not {averaging['groups']!r}.")
+    return Grid(spec, factor, by, averaging.get("weights", "equal"), averaging.get("at"))
+
+
+def grid_prediction(spec: Spec, values: Values, grid: Grid, averaging: Averaging, seed: int) -> Prediction:
+    kind, groups = SCALES[averaging.get("scale", "response")], averaging.get("groups", "zero")
+    return Prediction(spec, values, grid.table, kind, groups, seed)
+
+
+def combined(prediction: Prediction, wanted: Combinations) -> dict[Any, np.ndarray]:
+    """The draws of each combination of a grid's predictions, by label."""
+    matrix = wanted.matrix.tocsc()
+    totals = np.zeros((len(prediction.outcomes), len(wanted.labels), prediction.size))
+    for rows in prediction.spans():
+        for total, draws in zip(totals, prediction.at(rows), strict=True):
+            total += matrix[:, rows] @ draws
+    several = len(prediction.outcomes) > 1
+    labels = [(outcome,) * several + label for outcome in prediction.outcomes for label in wanted.labels]
+    keys = [label if len(label) > 1 else label[0] for label in labels]
+    return dict(zip(keys, totals.reshape(len(keys), -1), strict=True))
+
+
+def averaging_notes(spec: Spec, averaging: Averaging) -> list[str]:
+    notes = []
+    if not spec.likelihood.is_linear:
+        linear = averaging.get("scale") == "linear"
+        scale = "the linear predictor" if linear else "predict(kind='mean'); scale='linear' gives the link's"
+        notes.append(f"Averaged and compared on the scale of {scale}.")
+    if spec.formula.groups:
+        averaged = averaging.get("groups") == "average"
+        notes.append(f"Group effects are {'averaged over their population' if averaged else 'set to zero'}.")
+    return notes
+
+
 class MarginalMethods(Estimates):
     """Marginal means and contrasts. Rows are labelled by the outcome if there are several, `by`, then the factor."""
 
@@ -43,7 +85,7 @@ class MarginalMethods(Estimates):
         `groups` say otherwise. The table's notes state the averaging.
         """
         check_interval(prob, interval)
-        grid = self._grid(factor, by, averaging)
+        grid = averaging_grid(self.spec, factor, by, averaging)
         return self._marginal_table(grid, grid.means, averaging, prob, interval)
 
     def contrast(
@@ -64,42 +106,23 @@ class MarginalMethods(Estimates):
         check_interval(prob, interval)
         if benefit not in (None, "higher", "lower"):
             raise BayesLMError(f"benefit must be 'higher' or 'lower', not {benefit!r}.")
-        grid = self._grid(factor, by, averaging)
+        grid = averaging_grid(self.spec, factor, by, averaging)
         return self._marginal_table(grid, grid.differences(reference), averaging, prob, interval, benefit)
 
     def means_draws(self, factor: str, by: By = None, **averaging: Unpack[Averaging]) -> dict[Any, np.ndarray]:
         """The draws behind `means`, by the labels of its rows, with the chains end to end."""
-        grid = self._grid(factor, by, averaging)
+        grid = averaging_grid(self.spec, factor, by, averaging)
         return self._marginal_draws(grid, grid.means, averaging)
 
     def contrast_draws(
         self, factor: str, by: By = None, reference: Any = None, **averaging: Unpack[Averaging]
     ) -> dict[Any, np.ndarray]:
         """The draws behind `contrast`, by the labels of its rows, with the chains end to end."""
-        grid = self._grid(factor, by, averaging)
+        grid = averaging_grid(self.spec, factor, by, averaging)
         return self._marginal_draws(grid, grid.differences(reference), averaging)
 
-    def _grid(self, factor: str, by: By, averaging: Averaging) -> Grid:
-        for option in averaging.keys() - Averaging.__annotations__.keys():
-            raise BayesLMError(f"Unknown option {option!r}. Averaging takes {', '.join(Averaging.__annotations__)}.")
-        if averaging.get("scale", "response") not in SCALES:
-            raise BayesLMError(f"scale must be 'response' or 'linear', not {averaging['scale']!r}.")
-        if averaging.get("groups", "zero") not in ("zero", "average"):
-            raise BayesLMError(f"groups must be 'zero' or 'average', not {averaging['groups']!r}.")
-        return Grid(self.spec, factor, by, averaging.get("weights", "equal"), averaging.get("at"))
-
     def _marginal_draws(self, grid: Grid, wanted: Combinations, averaging: Averaging) -> dict[Any, np.ndarray]:
-        kind, groups = SCALES[averaging.get("scale", "response")], averaging.get("groups", "zero")
-        prediction = Prediction(self.spec, self.sample.values, grid.table, kind, groups, self.seed)
-        matrix = wanted.matrix.tocsc()
-        totals = np.zeros((len(prediction.outcomes), len(wanted.labels), prediction.size))
-        for rows in prediction.spans():
-            for total, draws in zip(totals, prediction.at(rows), strict=True):
-                total += matrix[:, rows] @ draws
-        several = len(prediction.outcomes) > 1
-        labels = [(outcome,) * several + label for outcome in prediction.outcomes for label in wanted.labels]
-        keys = [label if len(label) > 1 else label[0] for label in labels]
-        return dict(zip(keys, totals.reshape(len(keys), -1), strict=True))
+        return combined(grid_prediction(self.spec, self.sample.values, grid, averaging, self.seed), wanted)
 
     def _marginal_table(
         self,
@@ -117,14 +140,7 @@ class MarginalMethods(Estimates):
         if benefit is not None:
             table["p_benefit"] = [np.mean(each > 0 if benefit == "higher" else each < 0) for each in draws.values()]
             notes.append(f"p_benefit: the probability of a {benefit} mean than the reference level's.")
-        if not self.spec.likelihood.is_linear:
-            linear = averaging.get("scale") == "linear"
-            scale = "the linear predictor" if linear else "predict(kind='mean'); scale='linear' gives the link's"
-            notes.append(f"Averaged and compared on the scale of {scale}.")
-        if self.spec.formula.groups:
-            averaged = averaging.get("groups") == "average"
-            notes.append(f"Group effects are {'averaged over their population' if averaged else 'set to zero'}.")
-        return table.noted(*notes)
+        return table.noted(*notes, *averaging_notes(self.spec, averaging))
 
     def signed_table(self, draws: Mapping[Any, np.ndarray], prob: float = 0.95, interval: str = "eti") -> Table:
         """`table`, with each quantity's probability of being above zero."""

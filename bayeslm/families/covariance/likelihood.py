@@ -199,8 +199,7 @@ class SubjectLikelihood(CorrelatedLikelihood):
         seen, arms, weights = self.attendance()
         return np.array([(seen[own].T * weights[own]) @ seen[own] for own in split_by(arms)]).round().astype(int)
 
-    def notes(self) -> list[str]:
-        """What the data leave to the priors."""
+    def unidentified(self) -> list[str]:
         return [
             f"{gap}{arm and f' in {arm}'}, so {parameter} rests on the prior."
             for arm, structure, own in zip(self.arms, self.structures, split_by(self.layout.arm), strict=True)

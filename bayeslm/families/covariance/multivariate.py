@@ -58,13 +58,16 @@ class MultivariateLikelihood(SubjectLikelihood):
         return self.unit_log_density(eta[:, firsts], values, distinct)[codes]
 
     def describe(self) -> list[str]:
-        lines = [
+        return [
             f"{self.formula.response.text} ~ MultivariateNormal(eta, Sigma), with one eta for each response",
             "Sigma is unstructured: a standard deviation for each response and a correlation for each pair",
+            *self.notes(),
         ]
-        if missing := self.observed.size - len(self.present):
-            lines.append(f"{missing:,} missing responses are left out of their rows, which assumes missing at random")
-        return lines
+
+    def notes(self) -> list[str]:
+        missing = self.observed.size - len(self.present)
+        note = f"{missing:,} missing responses are left out of their rows, which assumes missing at random."
+        return [note] if missing else []
 
 
 def _refuse_dependence(observed: np.ndarray, names: list[str]) -> None:

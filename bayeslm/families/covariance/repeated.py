@@ -16,6 +16,7 @@ from bayeslm.families.covariance.likelihood import SubjectLikelihood
 from bayeslm.families.covariance.schedule import schedule
 from bayeslm.families.covariance.structures import STRUCTURES
 from bayeslm.formula import Factor, Frame, Special, crossed_parts, display
+from bayeslm.intervals import Table
 from bayeslm.priors.parameters import Symbols, Values
 
 
@@ -156,8 +157,8 @@ class RepeatedLikelihood(SubjectLikelihood):
             total += structure.covariance(values, visits, visits) @ np.bincount(codes, self.weights[own])
         return total / self.weights.sum()
 
-    def notes(self) -> list[str]:
-        notes = super().notes()
+    def unidentified(self) -> list[str]:
+        notes = super().unidentified()
         if len(self.arms) > 1:
             shared = len(self.subjects) - len(self.frame.factor(*crossed_parts(self.term.given[-1])).levels)
             if shared:
@@ -179,10 +180,13 @@ class RepeatedLikelihood(SubjectLikelihood):
             shown = self.visits if len(self.visits) <= 30 else [*self.visits[:20], "...", *self.visits[-3:]]
             lags = ". A lag counts visits, not time" * self.kind.is_ordered
             lines.append(f"Visits{', in order' * self.is_ordered}: {', '.join(shown)}{lags}")
-        return [*lines, *self.assumptions()]
+        return [*lines, *self.notes()]
 
-    def assumptions(self) -> list[str]:
-        """What a reader of any result must know."""
+    def annotated(self, prediction: Table, kind: str) -> Table:
+        note = "With groups='fitted', a visit that a fitted subject missed is predicted from its observed ones."
+        return prediction if kind == "linear" else prediction.noted(note)
+
+    def notes(self) -> list[str]:
         planned = len(self.subjects) * len(self.visits)
         if planned <= len(self.layout) and self.visits:
             return []
