@@ -76,6 +76,8 @@ class Latent(ABC):
     parameters : those on which the factors L_j depend.
     grouping : a name shared by terms with the same levels, if no row of the basis touches two levels.
     joint : whether the weights are so correlated that they must be eliminated together, however many they are.
+    has_covariance : whether `covariance_matrix` is cheaper than `factor`, there is one level, and no row of the
+        basis touches two weights.
     penalised : false where the factor is a wide constant, which a classical fit takes as infinite.
     """
 
@@ -86,11 +88,17 @@ class Latent(ABC):
     parameters: Sequence[Parameter]
     grouping: str | None = None
     joint: bool = False
+    has_covariance: bool = False
     penalised: bool = True
 
     @abstractmethod
     def factor(self, symbols: Symbols) -> TensorVariable:
         """L_j, as (width, width, levels), or (width, width, 1) if all levels share it. It may be singular."""
+
+    def covariance_matrix(self, symbols: Symbols) -> TensorVariable:
+        """L L' of the first level."""
+        factor = self.factor(symbols)[:, :, 0]
+        return factor @ factor.T
 
     @property
     def size(self) -> int:

@@ -14,7 +14,7 @@ MOST_INPUTS = 20
 # Distinct inputs up to which an exact fit takes a few seconds. Under another family than the Gaussian the process is
 # sampled, and every gradient pays for its factorisation.
 EXACT_GAUSSIAN = 200
-EXACT_OTHER = 50
+EXACT_OTHER = 40
 
 
 def gaussian_process(special: Special, site: Site) -> list[Term]:
@@ -38,6 +38,12 @@ def gaussian_process(special: Special, site: Site) -> list[Term]:
         small = EXACT_GAUSSIAN if site.is_gaussian else EXACT_OTHER
         # A rough kernel, or one of several inputs, needs nearly as many basis functions as there are inputs.
         small *= 2 if len(layout.inputs) > 1 or any(kernel.is_rough for kernel in covariance.kernels) else 1
+        small = MOST_EXACT // 2 if covariance.learns_period else small
         needed = plan.get("count", 24) * (len(layout.labels) if kind is Hilbert else 1)
         method = "exact" if distinct <= min(max(small, needed), MOST_EXACT) else "basis"
+    if method == "basis" and covariance.learns_period:
+        raise BayesLMError(
+            f"{layout.text} would use a basis, which cannot follow an unknown period. State the period, as in "
+            f'kernel="periodic(period=12)", or use method="exact" on up to {MOST_EXACT:,} distinct inputs.'
+        )
     return [Exact(covariance) if method == "exact" else kind(covariance, plan)]

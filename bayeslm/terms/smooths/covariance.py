@@ -19,7 +19,7 @@ from bayeslm.priors.book import POSITIVE
 from bayeslm.priors.parameters import Scalars, Symbols, Values, scale_prior
 from bayeslm.priors.prior import Prior
 from bayeslm.terms.smooths.base import Layout, Points
-from bayeslm.terms.smooths.kernels import KERNELS, Given, Inputs, Kernel
+from bayeslm.terms.smooths.kernels import KERNELS, Given, Inputs, Kernel, Periodic
 
 MOST_KERNELS = 8
 # Added to the diagonal, as a share of the variance, so that a Cholesky factor exists.
@@ -32,6 +32,20 @@ class _Named:
 
     name: str
     options: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Scanned(Scalars):
+    """Parameters along which the posterior may have several modes, with values to try: (trials, len(names))."""
+
+    trials: np.ndarray | None = None
+
+    def alternatives(self) -> np.ndarray:
+        if self.trials is None or not self.size:
+            return np.zeros((0, self.size))
+        grid = np.linspace(-12, 12, 2401)
+        (values,) = on_draws(lambda s: [self.constrain(s["x"])[0]], {"x": np.tile(grid[:, None], self.size)})
+        return np.column_stack([np.interp(np.log(self.trials[:, i]), np.log(values[:, i]), grid) for i in self._free])
 
 
 def _products(span: Span) -> list[tuple[_Named, ...]]:
@@ -108,20 +122,28 @@ class Covariance:
                 raise BayesLMError(f"In {layout.text}, {option} must be a finite number{several}.")
             return np.broadcast_to(value.astype(float), default.shape)
 
-        def parameter(kind: str, low: Any, high: Any) -> str:
+        def parameter(kind: str, low: Any, high: Any, trials: np.ndarray | None) -> str:
             low, high = np.log(np.broadcast_arrays(np.atleast_1d(low), high))
             # 95% of the default's mass lies between the two.
             priors = [Prior("LogNormal", (a + b) / 2, (b - a) / 3.92) for a, b in zip(low, high, strict=True)]
             if kind in named.options:
                 priors = [Prior("Fixed", value) for value in constant(kind, low)]
             names = [[name] for name in on] if len(low) > 1 else [[]]
-            return self._add(kind, label, names, priors, np.exp((low + high) / 2))
+            return self._add(kind, label, names, priors, np.exp((low + high) / 2), trials)
 
         inputs = Inputs(layout.points.x[:, columns], layout.site.frame.weights, self.isotropic, parameter, constant)
         kernel = Given(named.name, given[named.name], inputs) if named.name in given else KERNELS[named.name](inputs)
         return kernel, columns
 
-    def _add(self, kind: str, label: list[str], labels: list[list[str]], defaults: list[Prior], start: Any) -> str:
+    def _add(
+        self,
+        kind: str,
+        label: list[str],
+        labels: list[list[str]],
+        defaults: list[Prior],
+        start: Any,
+        trials: np.ndarray | None = None,
+    ) -> str:
         """Add a vector of parameters, and return its key."""
 
         def name(parts: list[str]) -> str:
@@ -133,7 +155,7 @@ class Covariance:
         priors = [book.choose(each, default, classes, POSITIVE) for each, default in zip(names, defaults, strict=True)]
         book.defaults -= {each for each, default in zip(names, defaults, strict=True) if default.name == "Fixed"}
         start = [prior.get("value", first) for prior, first in zip(priors, self._starts.get(key, start), strict=True)]
-        self.parameters.append(Scalars(key, names, priors, np.array(start)))
+        self.parameters.append(Scanned(key, names, priors, np.array(start), trials=trials))
         return key
 
     @property
@@ -146,6 +168,11 @@ class Covariance:
         """The length scales that are in the inputs' units and are learnt."""
         keys = [kernel.length for kernel in self.kernels]
         return [parameter for parameter in self.parameters if parameter.key in keys and parameter.size]
+
+    @property
+    def learns_period(self) -> bool:
+        keys = [kernel.period for kernel in self.kernels if isinstance(kernel, Periodic)]
+        return any(parameter.size for parameter in self.parameters if parameter.key in keys)
 
     def _sum(self, symbols: Symbols, part: Callable[[Kernel, list[int]], Any]) -> TensorVariable:
         variances = pt.square(symbols[self.amplitude])
@@ -164,8 +191,8 @@ class Covariance:
         return JITTER * self.diagonal(symbols, s).mean()
 
     def regularised(self, symbols: Symbols, s: Points) -> TensorVariable:
-        """`matrix` with the jitter."""
-        return self.matrix(symbols, s) + self.jitter(symbols, s) * np.eye(len(s.x))
+        """`matrix` with the jitter. A trace of it off the diagonal keeps out subnormal numbers, which are slow."""
+        return self.matrix(symbols, s) + self.jitter(symbols, s) * (np.eye(len(s.x)) + JITTER)
 
     def check(self, s: Points) -> None:
         for product in self.products:

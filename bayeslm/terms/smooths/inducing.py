@@ -49,7 +49,7 @@ def _pick(covariance: Covariance, pilot: Values, candidates: Points, most: int, 
     total = matrix.trace()
     factor, order, rank, _ = dpstrf(matrix, lower=1, tol=10 * JITTER * total / len(matrix))
     left = total - np.cumsum(np.square(np.tril(factor[:, :rank])).sum(axis=0))
-    return candidates.take(np.sort(order[: min(most, rank, 1 + int((left > share * total).sum()))] - 1))
+    return candidates.take(order[: min(most, rank, 1 + int((left > share * total).sum()))] - 1)
 
 
 class Inducing(Approximation, AtNodes):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from math import lgamma
 from typing import Any, ClassVar
 
@@ -18,19 +19,22 @@ from bayeslm.errors import BayesLMError
 from bayeslm.numerics.program import Program
 from bayeslm.priors.parameters import Symbols
 
+MOST_CYCLES = 250
+
 
 @dataclass(frozen=True)
 class Inputs:
     """The training values, (rows, inputs), of the inputs that a kernel reads, and what it may ask of the model.
 
-    `parameter(kind, low, high)` adds a positive parameter that plausibly lies between those values, with one element
-    for each of theirs, and returns its key. `constant(name, default)` reads an option.
+    `parameter(kind, low, high, trials)` adds a positive parameter that plausibly lies between those values, with one
+    element for each of theirs, and returns its key. Modes are sought from its `trials`.
+    `constant(name, default)` reads an option.
     """
 
     x: np.ndarray
     weights: np.ndarray
     isotropic: bool
-    parameter: Callable[[str, Any, Any], str]
+    parameter: Callable[[str, Any, Any, np.ndarray | None], str]
     constant: Callable[[str, np.ndarray], np.ndarray]
 
     @property
@@ -39,12 +43,17 @@ class Inputs:
         ranges = np.ptp(self.x, axis=0)
         return np.linalg.norm(ranges, keepdims=True) if self.isotropic else ranges
 
-    @property
-    def resolution(self) -> np.ndarray:
-        """The shortest plausible length scale: twice the usual gap, within a fortieth and a quarter of the span."""
+    @cached_property
+    def gap(self) -> np.ndarray:
+        """The usual distance between neighbouring inputs."""
         shares = np.array([np.median(np.diff(np.unique(column))) / np.ptp(column) for column in self.x.T])
         filled = len(np.unique(self.x, axis=0)) ** (-1 / len(shares)) / 2 if len(shares) > 1 else 0
-        return self.span * np.clip(2 * np.maximum(shares.min() if self.isotropic else shares, filled), 1 / 40, 1 / 4)
+        return self.span * np.maximum(shares.min() if self.isotropic else shares, filled)
+
+    @property
+    def resolution(self) -> np.ndarray:
+        """The shortest plausible length scale: two gaps, kept between a fortieth and a quarter of the span."""
+        return np.clip(2 * self.gap, self.span / 40, self.span / 4)
 
 
 class Kernel(ABC):
@@ -88,7 +97,8 @@ class Stationary(Kernel):
     length: str
 
     def __init__(self, inputs: Inputs) -> None:
-        self.length = inputs.parameter("lengthscale", inputs.resolution, inputs.span)
+        low, high = inputs.resolution, inputs.span
+        self.length = inputs.parameter("lengthscale", low, high, np.geomspace(low / 2, high / 2, 4))
         self.shared = len(inputs.span) == 1
 
     @abstractmethod
@@ -179,7 +189,7 @@ class RationalQuadratic(Stationary):
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)
-        self.alpha = inputs.parameter("alpha", 0.4, 10.0)
+        self.alpha = inputs.parameter("alpha", 0.4, 10.0, None)
 
     def covariance(self, symbols: Symbols) -> pm.gp.cov.Stationary:
         return pm.gp.cov.RatQuad(1, alpha=symbols[self.alpha][0], ls=1.0)
@@ -191,8 +201,10 @@ class Periodic(Kernel):
     options = ("lengthscale", "period")
 
     def __init__(self, inputs: Inputs) -> None:
-        self.smoothness = inputs.parameter("lengthscale", np.full(len(inputs.span), 0.15), 2.0)
-        self.period = inputs.parameter("period", inputs.resolution, inputs.span)
+        self.smoothness = inputs.parameter("lengthscale", np.full(len(inputs.span), 0.15), 2.0, None)
+        # A peak in the likelihood is about one cycle over the span wide. Periods near two gaps have aliases.
+        cycles = np.arange(1, np.clip((inputs.span / inputs.gap).min() / 2, 2, MOST_CYCLES), 0.2)
+        self.period = inputs.parameter("period", inputs.resolution, inputs.span, inputs.span / cycles[:, None])
 
     def matrix(self, symbols: Symbols, s: np.ndarray, t: np.ndarray | None) -> Any:
         # sin(a - b) from the sines and cosines of a and b, which saves a sine for every pair.

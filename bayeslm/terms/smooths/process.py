@@ -103,20 +103,38 @@ class AtNodes(Process):
         return pt.linalg.cholesky(self.covariance.regularised(symbols, self.nodes))[:, :, None]
 
 
+def _far_apart_first(points: Points) -> list[int]:
+    """An order in which the Cholesky factor changes slowly with the length scale, which samplers need."""
+    x = np.column_stack([points.x / np.ptp(points.x, axis=0), 10 * points.level])
+    distances, order = np.full(len(x), np.inf), [len(x) // 2]
+    while len(order) < len(x):
+        distances = np.minimum(distances, np.square(x - x[order[-1]]).sum(axis=1))
+        distances[order[-1]] = -1
+        order.append(int(distances.argmax()))
+    return order
+
+
 class Exact(AtNodes):
     """The nodes are the distinct training inputs."""
 
+    has_covariance = True
+
     def __init__(self, covariance: Covariance) -> None:
         layout = covariance.layout
-        self.nodes, positions = layout.points.distinct()
-        self.width, rows = len(self.nodes.x), len(positions)
+        distinct, positions = layout.points.distinct()
+        self.width, rows = len(distinct.x), len(positions)
         if self.width > MOST_EXACT:
             raise BayesLMError(
                 f"{layout.text} has {self.width:,} distinct inputs, but the limit for an exact process is "
                 f"{MOST_EXACT:,}. Leave out method=, or round the inputs."
             )
         super().__init__(covariance, f"exact on {self.width:,} distinct inputs")
+        order = self.site.frame.recall(f"{layout.memory_key}:order", lambda: _far_apart_first(distinct))
+        self.nodes, positions = distinct.take(order), np.argsort(order)[positions]
         self.basis = self.site.place(sp.csr_array((np.ones(rows), positions, np.arange(rows + 1)), (rows, self.width)))
+
+    def covariance_matrix(self, symbols: Symbols) -> TensorVariable:
+        return self.covariance.regularised(symbols, self.nodes)
 
     def from_weights(self, points: Points, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         both, positions = Points(*map(np.concatenate, zip(self.nodes, points, strict=True))).distinct()
