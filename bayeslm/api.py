@@ -17,11 +17,13 @@ from bayeslm.factory.spec import specify
 from bayeslm.factory.textbook import pymc_model
 from bayeslm.families import Family, as_family
 from bayeslm.formula import parse_formula
+from bayeslm.inference.calibration import calibrated_likelihood
 from bayeslm.inference.routes import sample_posterior
 from bayeslm.presentation.methods import PresentationMethods
 from bayeslm.presentation.model_page import ModelPresentation
 from bayeslm.priors.book import GivenPriors
 from bayeslm.priors.prior import Prior
+from bayeslm.results.attendance import AttendanceMethods
 from bayeslm.results.imputation import ImputationMethods
 from bayeslm.results.losses import LossMethods
 from bayeslm.results.marginal import MarginalMethods
@@ -58,13 +60,13 @@ class Posterior(
         return f"{title}\n{self.summary()}\n{self.diagnostics.verdict}"
 
 
-class Model(ModelPresentation, CalibrationMethods, PriorMethods, ClassicalMethods, ConjugateMethods):
+class Model(ModelPresentation, CalibrationMethods, PriorMethods, ClassicalMethods, ConjugateMethods, AttendanceMethods):
     """A formula, a family and priors, checked against the data. Nothing has been sampled."""
 
     @cached_property
     def pymc(self) -> pm.Model:
         """The model as a textbook states it, for PyMC to sample, extend or draw."""
-        return pymc_model(self.spec)
+        return pymc_model(self.spec, calibrated_likelihood(self.spec))
 
     @property
     def priors(self) -> dict[str, Prior]:

@@ -5,8 +5,12 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from arviz_stats.base import array_stats
+from scipy import signal
 
 import bayeslm as bl
+from bayeslm.inference.diagnostics import convergence
+from bayeslm.results.mixing import mixing
 from tests.oracles import assert_means_agree
 
 
@@ -24,6 +28,16 @@ def test_summary_matches_arviz(cars, interval):
     columns = ["mean", "lower", "upper", "mcse", "ess_bulk", "r_hat"]
     np.testing.assert_allclose(found[columns], expected.rename(columns=names).loc[found.index, columns])
     assert f"90% {'equal-tailed' if interval == 'eti' else 'highest-density'} credible" in repr(found)
+
+
+def test_the_vectorised_diagnostics_match_arviz():
+    noise = np.random.default_rng(0).standard_t(5, size=(4, 1001))
+    draws = np.array([signal.lfilter([1], [1, -rho], noise) for rho in (-0.5, 0, 0.5, 0.95)])
+    draws[2, 0] += 0.5
+    found = pd.DataFrame(mixing(draws))
+    expected = convergence(draws, list(range(4))).assign(mcse=array_stats.mcse(draws))
+    np.testing.assert_allclose(found[expected.columns], expected, rtol=0.02)
+    np.testing.assert_allclose(found["r_hat"], expected["r_hat"], atol=1e-3)
 
 
 def test_expressions_of_parameters(cars):

@@ -15,6 +15,7 @@ from pytensor.tensor import TensorVariable
 from scipy.linalg import solve_triangular
 
 from bayeslm.factory.conditional import Conditional, Products, Tiers
+from bayeslm.factory.covariance_form import ProcessConditional, process_in
 from bayeslm.factory.levels import Blocks, LevelConditional
 from bayeslm.factory.spec import Spec
 from bayeslm.factory.start import expanded_factor, rough_fit
@@ -61,7 +62,11 @@ class _Builder:
         self.leading = sum(parameter.size for parameter in spec.parameters) + (0 if free is None else free.size)
         weights = len(coefficients.gaussian) + sum(latent.size for latent in spec.latents)
         last = self.stages[-1].eliminated + len(coefficients.gaussian) * (len(self.stages) == 1)
-        self.noise = pt.tensor(dtype="float64", shape=(last if integrate else 0,))
+        independent = integrate and not isinstance(likelihood, CorrelatedLikelihood)
+        self.process = process_in(self.stages[-1]) if independent else None
+        extra = 0 if self.process is None else self.process.size
+        self.noise = pt.tensor(dtype="float64", shape=(last + extra if integrate else 0,))
+        self.alternatives: list[tuple[int, np.ndarray]] = []
         self.x = pt.tensor("x", dtype="float64", shape=(self.leading + weights - (last if integrate else 0),))
         self.used = 0
         self.symbols: dict[str, TensorVariable] = {}
@@ -91,13 +96,15 @@ class _Builder:
             self.log_terms.append(self.likelihood.log_density(Predictor(spec.offset, spec.bases, weights), symbols))
         outputs = {owner.key: symbols[owner.key] for owner in (*spec.parameters, *spec.latents)}
         outputs[coefficients.key] = coefficients.to_reported @ stated
-        return Target(self.x, self.leading, pt.add(0.0, *self.log_terms), self.noise, outputs)
+        return Target(self.x, self.leading, pt.add(0.0, *self.log_terms), self.noise, outputs, self.alternatives)
 
     def _take(self, size: int) -> TensorVariable:
         self.used += size
         return self.x[self.used - size : self.used]
 
     def _add_parameter(self, parameter: Parameter) -> None:
+        if len(trials := parameter.alternatives()):
+            self.alternatives.append((self.used, trials))
         self.symbols[parameter.key], log_prior, log_jacobian = parameter.constrain(self._take(parameter.size))
         self.log_terms += [log_prior, log_jacobian]
 
@@ -142,8 +149,9 @@ class _Builder:
         mean, prior = np.linalg.solve(rotation, mean - estimate), rotation.T @ prior @ rotation
 
         products = self._products(tiers, columns, information, exact)
-        conditional = Conditional(tiers, self.symbols, products, mean, prior)
-        draw = conditional.draw(self.noise if exact else self._take(conditional.size))
+        parts = tiers, self.symbols, products, mean, prior
+        conditional = ProcessConditional(self.process, *parts) if exact and self.process else Conditional(*parts)
+        draw = conditional.draw(self.noise if exact else self._take(len(chosen) + tiers.eliminated))
         # These two are the Jacobians from w to the coefficients, and from the noise to w.
         twice += 2 * np.log(rotation.diagonal()).sum() - conditional.log_determinant
         if exact:

@@ -185,7 +185,8 @@ class Conditional:
     ----------
     log_determinant : of the conditional precision of the coefficients and the standardised latent weights.
     squares : the penalised residual sum of squares at the conditional mean.
-    cholesky : the lower factor of the dense tier's precision.
+    dense_precision, cholesky : the dense tier's precision and its lower factor.
+    whitened : cholesky' times the dense tier's standardised conditional mean.
     """
 
     def __init__(self, tiers: Tiers, symbols: Symbols, products: Products, mean: np.ndarray, prior: Any) -> None:
@@ -226,10 +227,11 @@ class Conditional:
                 matrix, vector = self._scale[:, None] * matrix * self._scale, self._scale * vector
             padding, pulled = np.zeros(self.dense_size - self.count), prior @ mean
             standard = pt.as_tensor(np.eye(self.dense_size))[: self.count, : self.count].set(prior)
-            self.cholesky = pt.linalg.cholesky(matrix + standard)
+            self.dense_precision = matrix + standard
+            self.cholesky = pt.linalg.cholesky(self.dense_precision)
             right = vector + pt.concatenate([pulled, padding])
-            self._whitened = pt.linalg.solve_triangular(self.cholesky, right, lower=True, b_ndim=1)
-            squares = squares + (mean * pulled).sum() - pt.square(self._whitened).sum()
+            self.whitened = pt.linalg.solve_triangular(self.cholesky, right, lower=True, b_ndim=1)
+            squares = squares + (mean * pulled).sum() - pt.square(self.whitened).sum()
             log_determinant = log_determinant + 2 * pt.log(pt.diagonal(self.cholesky)).sum()
         self.squares, self.log_determinant = squares, log_determinant
 
@@ -250,7 +252,7 @@ class Conditional:
         """The weights for `size` standard normals. Zeros give the conditional mean."""
         weights, penalty, latents = pt.as_tensor(np.zeros(0)), pt.as_tensor(np.float64(0)), {}
         if self.dense_size:
-            right = self._whitened + noise[: self.dense_size]
+            right = self.whitened + noise[: self.dense_size]
             standard = pt.linalg.solve_triangular(self.cholesky.T, right, lower=False, b_ndim=1)
             weights = standard if self._scale is None else self._scale * standard
             weights = weights if self._factor is None else self._factor @ weights

@@ -23,7 +23,7 @@ RANK_TOLERANCE = 1e-10
 
 def review(frame: Frame, likelihood: Likelihood, coefficients: Coefficients, terms: Sequence[Term]) -> list[str]:
     groups = [term for term in terms if isinstance(term, GroupTerm) and term.site.index == 0]
-    notes = [*_groups(frame, likelihood, groups), *_aliased_groups(coefficients, groups)]
+    notes = [*likelihood.unidentified(), *_groups(frame, likelihood, groups), *_aliased_groups(coefficients, groups)]
     if coefficients.mean is None and coefficients.width:
         notes += _dependence(frame, coefficients) or _separation(likelihood, coefficients)
     return notes
@@ -53,7 +53,7 @@ def dependent_columns(matrix: np.ndarray) -> np.ndarray:
 
 def _dependence(frame: Frame, coefficients: Coefficients) -> list[str]:
     columns = coefficients.columns
-    design = coefficients.basis[: len(frame), : coefficients.width]
+    design = coefficients.likelihood.compared(coefficients.basis[: len(frame), : coefficients.width])[0]
     involved = dependent_columns(design)
     if not len(involved):
         return []
@@ -64,7 +64,8 @@ def _dependence(frame: Frame, coefficients: Coefficients) -> list[str]:
     elif coefficients.width > len(frame):
         cause = f"There are {coefficients.width} coefficients for {len(frame)} rows"
     elif len(involved) == 1:
-        cause = f"{names} is constant, so the data say nothing of its coefficient"
+        where = " within strata" if np.ptp(columns.matrix[:, involved[0]]) else ""
+        cause = f"{names} is constant{where}, so the data say nothing of its coefficient"
     else:
         cause = f"The columns {names} are collinear, so the data cannot separate their coefficients"
     if len(dependent_columns(design[:, _improper(coefficients)])):
@@ -102,12 +103,11 @@ def escape_direction(design: np.ndarray, signs: np.ndarray) -> np.ndarray | None
 
 
 def _separation(likelihood: Likelihood, coefficients: Coefficients) -> list[str]:
-    signs = likelihood.escapes()
+    design, signs = likelihood.compared(coefficients.basis[: len(coefficients.sites[0].frame), : coefficients.width])
     if signs is None or coefficients.latents:
         return []
-    rows = len(signs) // len(coefficients.sites)
-    design, notes = coefficients.basis[:rows, : coefficients.width], []
-    for site, own in zip(coefficients.sites, signs.reshape(-1, rows), strict=True):
+    notes = []
+    for site, own in zip(coefficients.sites, signs.reshape(-1, len(design)), strict=True):
         direction = escape_direction(design, own)
         if direction is None:
             continue

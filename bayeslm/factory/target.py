@@ -1,6 +1,6 @@
 """A log density on the real line, as the samplers see it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -25,10 +25,12 @@ class Target:
         log_density: TensorVariable,
         noise: TensorVariable,
         outputs: Mapping[str, TensorVariable],
+        alternatives: Sequence[tuple[int, np.ndarray]] = (),
     ) -> None:
         self._x, self._log_density, self._noise, self._outputs = x, log_density, noise, outputs
         self.size: int = x.type.shape[0]
         self.leading = leading
+        self.alternatives = alternatives  # each parameter's first coordinate, and its `alternatives()`
         self.density = Program([x], [log_density])
 
     def log_density(self, points: np.ndarray) -> np.ndarray:

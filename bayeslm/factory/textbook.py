@@ -6,17 +6,18 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from bayeslm.factory.spec import Spec
+from bayeslm.families.base import Likelihood
 from bayeslm.numerics.matrices import Matrix
 from bayeslm.priors.parameters import variable_name
 
 
-def pymc_model(spec: Spec) -> pm.Model:
+def pymc_model(spec: Spec, likelihood: Likelihood | None = None) -> pm.Model:
     with pm.Model(coords={"row": np.arange(len(spec.frame))}) as model:
         symbols = {parameter.key: parameter.declare() for parameter in spec.parameters}
         symbols |= {latent.key: latent.declare(symbols) for latent in spec.latents}
         weights = [spec.coefficients.declare(symbols), *(symbols[term.key].flatten() for term in spec.terms)]
         eta = pt.add(spec.offset, *(_product(basis, w) for basis, w in zip(spec.bases, weights, strict=True)))
-        spec.likelihood.declare(eta, symbols, response_name(spec))
+        (likelihood or spec.likelihood).declare(eta, symbols, response_name(spec))
     return model
 
 

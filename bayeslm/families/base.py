@@ -10,7 +10,7 @@ With K responses or classes there are K linear predictors, and `eta` is all of t
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,6 @@ from pytensor.tensor import TensorVariable
 from bayeslm.errors import BayesLMError
 from bayeslm.formula import Formula, Frame
 from bayeslm.intervals import Table
-from bayeslm.numerics.matrices import Matrix
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.priors.book import PriorBook
 from bayeslm.priors.parameters import Parameter, Symbols, Values
@@ -162,6 +161,10 @@ class Likelihood(ABC):
         """In each draw, the variance of a row about its eta, on the scale of eta."""
         raise BayesLMError(f"The {self.family.name} family has no residual variance to compare a group's with.")
 
+    def unidentified(self) -> list[str]:
+        """What the data leave to the priors. It is said before sampling."""
+        return []
+
     def notes(self) -> list[str]:
         """What a reader of any of its results must know."""
         return []
@@ -178,12 +181,9 @@ class Likelihood(ABC):
         """For each element of eta, the direction (1 or -1) in which the likelihood rises for ever, else 0."""
         return None
 
-    def calibrated(self, offset: np.ndarray, bases: Sequence[Matrix], pilot: Callable[[Self], Values]) -> Self:
-        """The likelihood to sample from. A loss corrects its curvature here.
-
-        `bases` are those of the coefficients and of each term, and `pilot` gives the posterior under any likelihood.
-        """
-        return self
+    def compared(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The combinations of the design's rows on which the likelihood depends, and `escapes` for them."""
+        return design, self.escapes()
 
 
 class CorrelatedLikelihood(Likelihood):

@@ -1,7 +1,8 @@
 """The modes of a posterior, and a normal approximation at each. Samplers start from these and correct them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from scipy.optimize import minimize
@@ -10,7 +11,8 @@ from bayeslm.errors import BayesLMError
 from bayeslm.factory.target import Target
 
 # Up to this many dimensions the whole curvature is measured; above it, only its extreme directions.
-FULL_CURVATURE_SIZE = 128
+# A posterior with no latent weights is nearly normal far more often, and is worth the measuring for longer.
+FULL_CURVATURE_SIZE, FULL_CURVATURE_PARAMETERS = 128, 600
 STARTS = 4
 # Building a gradient graph takes as long as about this much work, so small models use differences instead.
 GRADIENT_GRAPH_COST = 1e8
@@ -47,6 +49,10 @@ class Approximation:
         return self.height + np.log(self.scale).sum() + np.linalg.slogdet(inner)[1]
 
 
+def has_full_curvature(target: Target) -> bool:
+    return target.size <= (FULL_CURVATURE_PARAMETERS if target.leading == target.size else FULL_CURVATURE_SIZE)
+
+
 def approximate(target: Target, rng: np.random.Generator) -> list[Approximation]:
     """An approximation at each distinct mode that holds a share of the mass, the largest first."""
     slopes = _slopes(target)
@@ -65,7 +71,7 @@ def approximate(target: Target, rng: np.random.Generator) -> list[Approximation]
         )
     scale = np.minimum(_scales(target, origin if not starts[0].any() else starts[0]), 1.0)
     modes: list[Approximation] = []
-    for start in starts:
+    for start in chain(starts, _alternative_starts(target, modes)):
         point, height = _climb(slopes, start, scale, modes)
         if _is_new(point, height, modes):
             scale = _scales(target, point)
@@ -74,6 +80,17 @@ def approximate(target: Target, rng: np.random.Generator) -> list[Approximation]
                 modes.append(_curvature(target, slopes, point, height, rng))
     modes.sort(key=lambda mode: -mode.log_mass)
     return [mode for mode in modes if mode.log_mass > modes[0].log_mass - 12]
+
+
+def _alternative_starts(target: Target, modes: list[Approximation]) -> Iterator[np.ndarray]:
+    """Starts with one parameter moved along its trials: all of a few, and of a fine scan the highest peaks."""
+    for first, trials in target.alternatives:
+        scan = len(trials) > STARTS
+        points = np.tile(max(modes, key=lambda mode: mode.log_mass).mean * scan, (len(trials), 1))
+        points[:, first : first + trials.shape[1]] = trials
+        heights = np.pad(target.log_density(points), 1, constant_values=-np.inf)
+        peaks = (heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]) if scan else np.isfinite(heights[1:-1])
+        yield from points[peaks][np.argsort(-heights[1:-1][peaks])[: 2 * STARTS]]
 
 
 def _slopes(target: Target) -> Slopes:
@@ -153,7 +170,7 @@ def _curvature(
         values, vectors = np.linalg.eigh((projected + projected.T) / 2)
         return np.maximum(np.abs(values), floor) ** -0.5, vectors
 
-    if size <= FULL_CURVATURE_SIZE:
+    if has_full_curvature(target):
         identity = np.eye(size)
         for step, floor in [(0.1, 1e-4), (0.7, 1e-2), (0.7, 1e-2), (0.7, 0.1)]:
             stretch, vectors = stretches(times_curvature(identity, step), floor)

@@ -15,8 +15,9 @@ from bayeslm.factory.spec import Spec, specify
 from bayeslm.factory.target import Target
 from bayeslm.families.base import Likelihood, Working
 from bayeslm.inference import hamiltonian, independence, nuts
+from bayeslm.inference.calibration import calibrated_likelihood
 from bayeslm.inference.diagnostics import Diagnostics, Verdict, judge
-from bayeslm.inference.laplace import FULL_CURVATURE_SIZE, approximate
+from bayeslm.inference.laplace import approximate, has_full_curvature
 from bayeslm.inference.run import Effort, ProgressBar, Request, Run
 from bayeslm.numerics.program import on_draws
 from bayeslm.numerics.threads import use_cores
@@ -106,19 +107,6 @@ def sample_posterior(
     return replace(sample, diagnostics=replace(sample.diagnostics, problems=(*sample.diagnostics.problems, *problems)))
 
 
-def calibrated_likelihood(spec: Spec) -> Likelihood:
-    return spec.likelihood.calibrated(spec.offset, spec.bases, partial(_pilot, spec))
-
-
-def _pilot(spec: Spec, likelihood: Likelihood) -> Values:
-    """Rough draws under a likelihood, from the normal approximation at its mode."""
-    rng = np.random.default_rng(0)  # the calibration belongs to the model, not to a seed
-    target = build_target(spec, likelihood)
-    mode = approximate(target, rng)[0]
-    noise = rng.standard_normal((200, target.size))
-    return target.expand(mode.mean + mode.spread(np.vstack([0 * noise[:1], noise, -noise])), None)
-
-
 def _sample(spec: Spec, likelihood: Likelihood, request: Request, method: str, seed: int) -> Sample:
     total = request.chains * request.draws
     exact = partial(
@@ -149,7 +137,7 @@ class _Attempts:
         request.progress.show("Finding the mode", 0, 1)
         modes = approximate(target, request.rng)
         passed = False
-        if method != "nuts" and target.size <= FULL_CURVATURE_SIZE:
+        if method != "nuts" and has_full_curvature(target):
             sampler = independence.Sampler(target, modes, request)
             if sampler.proposal.efficiency >= EFFICIENCY_NEEDED:
                 passed = self._mend("batch", sampler.run, tries=3)

@@ -56,6 +56,10 @@ class Parameter(ABC):
     def sample_prior(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Draws from its prior."""
 
+    def alternatives(self) -> np.ndarray:
+        """Coordinates, (trials, size) along a line, near which the posterior may have other modes."""
+        return np.zeros((0, self.size))
+
 
 @dataclass(frozen=True, eq=False)
 class Scalars(Parameter):

@@ -23,6 +23,7 @@ from bayeslm.numerics.program import Program
 STRUCTURED: dict[str, tuple[str, ...]] = {
     "Fixed": ("value",),
     "LKJ": ("eta",),
+    "UniformMarginals": (),
     "Dirichlet": ("a",),
     "ScaledNormal": ("mu", "sigma"),
     "InverseWishart": ("nu", "scale"),

@@ -9,8 +9,9 @@ from arviz_stats.base import array_stats
 from bayeslm.inference.diagnostics import convergence
 from bayeslm.intervals import describe
 from bayeslm.numerics.threads import map_threads, use_cores
+from bayeslm.results.mixing import mixing
 
-BLOCK = 128
+BLOCK = 64
 
 
 def summarise(
@@ -24,15 +25,17 @@ def summarise(
     """The summary of (quantities, draws). `checked` holds their ESS and R-hat, if those are known already."""
 
     def block(first: int) -> pd.DataFrame:
-        part, labels = (
-            np.ascontiguousarray(draws[first : first + BLOCK], dtype=float),
-            list(names[first : first + BLOCK]),
-        )
+        labels = list(names[first : first + BLOCK])
+        part = np.ascontiguousarray(draws[first : first + BLOCK], dtype=float)
         by_chain = part.reshape(len(part), chains, -1)
-        table = pd.DataFrame(describe(part, prob, interval), index=labels)
-        table["mcse"] = array_stats.mcse(by_chain)
-        mixing = convergence(by_chain, labels) if checked is None else checked.loc[labels]
-        return table.assign(**{name: column.to_numpy() for name, column in mixing.items()})
+        if len(draws) > BLOCK and checked is None:
+            precision = mixing(by_chain)
+        else:
+            found = convergence(by_chain, labels) if checked is None else checked.loc[labels]
+            precision = {"mcse": array_stats.mcse(by_chain)} | {
+                name: column.to_numpy() for name, column in found.items()
+            }
+        return pd.DataFrame(describe(part, prob, interval) | precision, index=labels)
 
     with use_cores():
         return pd.concat(map_threads(block, range(0, len(draws), BLOCK), worthwhile=len(draws) > BLOCK))
