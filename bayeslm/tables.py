@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +19,7 @@ _TEXT = pd.StringDtype("pyarrow")
 _MISSING_NUMBER = ("NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "NaT", ".")
 _TRUTH = {"TRUE": True, "True": True, "true": True, "FALSE": False, "False": False, "false": False}
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
 _OTHER_MARK: dict[Mark, Mark] = {".": ",", ",": "."}
 _NUMBER = {
     mark: rf"[-+]?(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
@@ -188,7 +190,19 @@ def _typed_table(grid: pd.DataFrame, usual_mark: Mark | None) -> pd.DataFrame:
         else:
             columns.append(_truths_or_dates(text, values))
     names = [f"column{number}" if pd.isna(name) else name for number, name in enumerate(grid.iloc[0], start=1)]
-    return pd.DataFrame(dict(enumerate(columns))).set_axis(names, axis=1)
+    table = pd.DataFrame(dict(enumerate(columns))).set_axis(names, axis=1)
+    _refuse_totals(table)
+    return table
+
+
+def _refuse_totals(table: pd.DataFrame) -> None:
+    """A last row that is called a total and holds a column's sum would be fitted as one huge observation."""
+    numbers = table.select_dtypes("number")
+    labels = [cell for cell in table.tail(1).to_numpy(object).ravel() if isinstance(cell, str) and _TOTAL.fullmatch(cell)]
+    if labels and len(table) > 2:
+        values = numbers.to_numpy(float, na_value=np.nan)
+        if (np.isclose(np.nansum(values[:-1], axis=0), values[-1], rtol=1e-3, atol=0) & (values[-1] != 0)).any():
+            raise BayesLMError(f"The last row, '{labels[0]}', is the sum of the rows above it. Remove it from the file.")
 
 
 def _possible_marks(text: pd.Series) -> tuple[Mark, ...]:

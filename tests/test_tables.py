@@ -152,3 +152,9 @@ def test_a_frame_keeps_its_index_and_is_not_changed():
     assert (list(table.index), list(table.columns), list(data.columns)) == (["b", "a"], ["0", "1"], [0, 1])
     with pytest.raises(BayesLMError, match="ndarray"):
         read_table(np.eye(2))
+
+
+def test_a_row_of_totals_is_refused_but_a_level_called_total_is_not(read):
+    with pytest.raises(BayesLMError, match="sum of the rows"):
+        read("name,y\na,1.5\nb,2\nTotal,3.5\n")
+    assert len(read("name,y\na,1.5\nb,2\nTotal,9\n")) == 3
