@@ -139,6 +139,12 @@ class CoxLikelihood(Adjustable):
         filled = (fit.directions.T * leverage) @ curved
         return Sandwich(curved, scores, (scores.T * self.weights) @ scores + (filled + filled.T) / 2)
 
+    def compared(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        events, others = self.risk_sets.comparisons()
+        # Two events at one time each lie in the other's risk set, so neither can gain on the other.
+        tied = self.spells.event[others] & (self.risk_sets.high[others] == self.risk_sets.high[events])
+        return design[events] - design[others], 1 - tied.astype(int)
+
     def mean(self, eta: np.ndarray, values: Values) -> np.ndarray:
         return np.exp(eta)
 

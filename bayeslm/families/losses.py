@@ -125,11 +125,20 @@ class LossLikelihood(Adjustable):
     def _begin(self, offset: np.ndarray) -> None:
         """Tune the loss to a fit with no predictors."""
         eta = np.concatenate([offset + scale.center for scale in self.scales])
-        vars(self).update(vars(self.tuned(Reference(eta, np.zeros((len(eta), 0)), len(self.scales)))))
+        self._null = Reference(eta, np.zeros((len(eta), 0)), len(self.scales))
+        vars(self).update(vars(self.tuned(self._null)))
+
+    def with_family(self, family: Loss) -> Self:
+        """The same data under another loss of the same residuals."""
+        return self.changed(family=family).tuned(self._null)
 
     def residuals(self, eta: np.ndarray) -> np.ndarray:
         """u, as (K, rows)."""
         return self.target - self.gain * eta.reshape(-1, len(self.weights))
+
+    @abstractmethod
+    def losses(self, frame: Frame, eta: np.ndarray, scale: float | None) -> np.ndarray:
+        """The loss of each of these rows in the response's units, (K, rows), at the given scale or at its own."""
 
     def tuned(self, fit: Reference) -> Self:
         tuned = self.changed(tuning=self.family.tune(self.residuals(fit.eta), self.weights, fit))

@@ -9,6 +9,8 @@ from bayeslm.errors import BayesLMError
 from bayeslm.families.adjustable import Reference
 from bayeslm.families.base import Observed
 from bayeslm.families.losses import Loss, LossLikelihood, weighted_quantiles
+from bayeslm.formula import Frame
+from bayeslm.priors.parameters import Values
 from bayeslm.priors.scale import Scale, moments
 
 # The median absolute value of a standard normal, as MASS::rlm rounds it.
@@ -36,6 +38,7 @@ def least_scale(y: np.ndarray, counts: np.ndarray) -> float:
 class RealLoss(LossLikelihood):
     """u = (y - eta) / scale. The scale follows the residuals unless `known_scale` is set."""
 
+    scale: float
     known_scale: float | None = None
 
     def __init__(self, family: Loss, data: Observed, levels: Any = (0.5,)) -> None:
@@ -58,14 +61,20 @@ class RealLoss(LossLikelihood):
         )
         self._begin(data.offset)
 
+    def losses(self, frame: Frame, eta: np.ndarray, scale: float | None) -> np.ndarray:
+        scale = scale or self.scale
+        return scale * self.family.rho((frame.numeric(self.family.response(self.formula)) - eta) / scale)
+
+    def measured_scale(self, fit: Reference) -> float:
+        residuals = self.y - fit.eta.reshape(-1, len(self.y))
+        left = max(1 - fit.term_freedom / len(residuals) / self.weights.sum(), 0.1)
+        return max(min(robust_scale(row, self.weights) for row in residuals) / np.sqrt(left), self.floor)
+
     def tuned(self, fit: Reference) -> Self:
-        residuals, total = self.y - fit.eta.reshape(-1, len(self.y)), self.weights.sum()
-        left = max(1 - fit.term_freedom / len(residuals) / total, 0.1)
-        measured = min(robust_scale(row, self.weights) for row in residuals) / np.sqrt(left)
-        scale = self.known_scale or max(measured, self.floor)
+        scale = self.known_scale or self.measured_scale(fit)
         return LossLikelihood.tuned(self.changed(scale=scale, gain=1 / scale, target=self.bounded / scale), fit)
 
-    def simulate(self, eta: np.ndarray, values: Any, frame: Any, rng: np.random.Generator) -> np.ndarray:
+    def simulate(self, eta: np.ndarray, values: Values, frame: Frame, rng: np.random.Generator) -> np.ndarray:
         raise BayesLMError(
             f"The {self.family.name} family is a loss, with no distribution to draw a response from. Use kind='mean'; "
             "for the range of new responses fit quantile(tau=[0.025, 0.975]) or 'student_t'."

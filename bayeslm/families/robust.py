@@ -127,7 +127,6 @@ class RobustLikelihood(RealLoss):
     """
 
     family: Robust
-    scale: float
     scale_freedom: float
 
     def __init__(self, family: Robust, data: Observed) -> None:

@@ -11,7 +11,7 @@ from bayeslm.errors import BayesLMError
 from bayeslm.families.adjustable import Reference
 from bayeslm.families.base import Likelihood, Observed
 from bayeslm.families.losses import Loss, LossLikelihood, Tuning, normal_density, weighted_quantiles
-from bayeslm.formula import display
+from bayeslm.formula import Frame, display
 from bayeslm.intervals import Table
 from bayeslm.priors.scale import Scale
 
@@ -116,6 +116,9 @@ class MarginLikelihood(LossLikelihood):
         self.target, self.gain = np.ones(len(frame)), 2.0 * factor.codes - 1
         self.scales = [Scale(-float(np.average(data.offset, weights=self.weights)), 1.0, "odds")]
         self._begin(data.offset)
+
+    def losses(self, frame: Frame, eta: np.ndarray, scale: float | None) -> np.ndarray:
+        return self.family.rho(1 - (2 * frame.factor(self.family.response(self.formula)).codes - 1) * eta)
 
     def escapes(self) -> np.ndarray:
         return self.gain.astype(int)
