@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 from matplotlib import figure as mpl_figure
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from bayeslm.expressions import shorten
 
 WIDTH = 6.6  # inches: the text of a page
 # Okabe and Ito's palette, which survives colour blindness.
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#8c6d31")
+MOST_CURVES = len(COLORS)
 BLUE, ORANGE, INK, GREY = COLORS[0], COLORS[1], "#1c2530", "#8a94a0"
 
 
@@ -98,3 +100,35 @@ def draw_band(axes: Axes, x: Any, table: pd.DataFrame, shade: str = BLUE, step: 
     bounds = table["lower"].to_numpy(), table["upper"].to_numpy()
     axes.fill_between(x, *bounds, color=shade, alpha=0.2, linewidth=0, step="post" if step else None)
     return axes.plot(x, table["mean"].to_numpy(), color=shade, drawstyle="steps-post" if step else "default")[0]
+
+
+def draw_levels(axes: Axes, labels: list[str], tables: list[pd.DataFrame], joined: bool = False) -> list[Any]:
+    """Each table's estimates and intervals over the same levels, side by side. Returns an artist for each table."""
+    handles, positions = [], np.arange(len(labels))
+    for number, table in enumerate(tables):
+        x = positions + (number - (len(tables) - 1) / 2) * min(0.1, 0.6 / len(tables))
+        axes.vlines(x, table["lower"], table["upper"], color=color(number), linewidth=1.8, alpha=0.75)
+        handles += axes.plot(x, table["mean"].to_numpy(), "o-" if joined else "o", color=color(number), ms=5, lw=1)
+    step = 1 + len(labels) // 30
+    slant = {"rotation": 45, "ha": "right"} if sum(map(len, labels)) > 60 / axes.get_gridspec().ncols else {}
+    axes.set_xticks(positions[::step], [plain(label, 24) for label in labels[::step]], **slant)
+    axes.set_xlim(-0.5, len(labels) - 0.5)
+    return handles
+
+
+def draw_rug(axes: Axes, x: np.ndarray) -> None:
+    """Mark where the data lie along the horizontal axis."""
+    x = np.unique(x)
+    style = {"color": GREY, "markersize": 6, "alpha": 0.5, "rasterized": len(x) > 500}
+    axes.plot(x, np.full(len(x), 0.015), "|", transform=axes.get_xaxis_transform(), **style)
+
+
+def ratio_axis(axes: Axes, name: str) -> None:
+    """Make the "x" or "y" axis logarithmic, with plain numbers on it."""
+    axes.set(**{f"{name}scale": "log"})
+    axis = getattr(axes, f"{name}axis")
+    decades = np.ptp(np.log10(axis.get_view_interval()))
+    steps = (1, 2, 5) if decades < 3 else (1,)
+    axis.set_major_locator(MaxNLocator(6) if decades < 0.8 else LogLocator(subs=steps, numticks=9))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter("{x:g}")

@@ -17,7 +17,7 @@ from bayeslm.markup import Grid, latex, markdown
 KINDS = {"eti": "equal-tailed", "hdi": "highest-density"}
 # Columns that are in the units of the estimate, and so share its digits.
 IN_UNITS = ("mean", "sd", "median", "estimate", "se", "observed", "lower", "upper")
-PROBABILITIES = ("probability", "p_positive", "p_direction", "p_rope")
+PROBABILITIES = ("probability", "p_positive", "p_benefit", "p_above_one", "p_direction", "p_rope")
 STYLES = {"ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f", "mcse": ".2g", "prior": ".3f", "likelihood": ".3f"}
 # What a spreadsheet would run: text that starts like a formula and is not a plain number.
 _FORMULA = re.compile(r"(?![-+]\d+\.?\d*\Z)(?:\s*[-=+@]|[\t\r])")

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,13 @@ from bayeslm import api
 from bayeslm.errors import BayesLMError
 from bayeslm.expressions import shorten, suggest
 from bayeslm.formula.factors import level_label
-from bayeslm.presentation.questions import Questions, rehearsal
+from bayeslm.presentation.questions import Questions, check_entries, rehearsal
 from bayeslm.tables import read_table
 
 MAX_BYTES = 1_000_000
 
 _TEXT_KEYS = ("formula", "data", "family", "weights", "title", "description", "source")
-_KEYS = dict.fromkeys(_TEXT_KEYS, str) | {"seed": int, "priors": dict, "levels": dict, "report": dict}
-_REPORT_KEYS = dict.fromkeys(("probabilities", "means", "contrasts"), list)
-_TYPE_NAMES = {str: "text in quotes", int: "a whole number", dict: "a table", list: "a list in square brackets"}
+_KEYS = dict.fromkeys(_TEXT_KEYS, str) | {"seed": int} | dict.fromkeys(("priors", "levels", "report"), Mapping)
 
 
 @dataclass(frozen=True)
@@ -63,15 +62,8 @@ class ModelFile:
 
     def report(self, fit: api.Posterior, path: str | os.PathLike[str], **options: Any) -> Path:
         """Write the report of a fit with this file's title, description, source and questions."""
-        asked = {
-            "title": self.title,
-            "description": self.description,
-            "source": self.source,
-            "probabilities": self.questions.probabilities,
-            "means": [comparison._asdict() for comparison in self.questions.means],
-            "contrasts": [comparison._asdict() for comparison in self.questions.contrasts],
-        }
-        return fit.report(path, **asked | options)
+        words = {"title": self.title, "description": self.description, "source": self.source}
+        return fit.report(path, **words | vars(self.questions) | options)
 
 
 def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
@@ -97,11 +89,13 @@ def parse_model_file(text: str, folder: Path) -> ModelFile:
         entries = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise BayesLMError(f"It is not valid TOML. {shorten(error, 200)}.") from None
-    _check_keys(entries, _KEYS)
+    check_entries(entries, _KEYS)
     if "formula" not in entries:
         raise BayesLMError('It needs a line such as formula = "y ~ x", above the first [table].')
     report = entries.pop("report", {})
-    _check_keys(report, _REPORT_KEYS, " under [report]")
+    for key in report.keys() & _KEYS.keys():
+        raise BayesLMError(f"{key} is under [report], but belongs above the first [table].")
+    check_entries(report, dict.fromkeys(vars(Questions()), list), " under [report]")
     if "data" in entries:
         entries["data"] = folder / entries["data"]
     for name, prior in entries.get("priors", {}).items():
@@ -111,16 +105,7 @@ def parse_model_file(text: str, folder: Path) -> ModelFile:
                 'A name with a dot in it goes in quotes, as in "Air.Flow".'
             )
     entries["levels"] = {name: _labels(name, levels) for name, levels in entries.get("levels", {}).items()}
-    return ModelFile(**entries, questions=Questions.read(**report))
-
-
-def _check_keys(entries: dict[str, Any], types: dict[str, Any], place: str = "") -> None:
-    for key, value in entries.items():
-        if key not in types:
-            hint = "It belongs above the first [table]." if key in _KEYS else suggest(key, types)
-            raise BayesLMError(f"Unknown key '{shorten(key)}'{place}. {hint}")
-        if type(value) is not types[key]:
-            raise BayesLMError(f"{key} must be {_TYPE_NAMES[types[key]]}, not {shorten(repr(value))}.")
+    return ModelFile(**entries, questions=Questions(**report))
 
 
 def _labels(name: str, levels: Any) -> list[str]:

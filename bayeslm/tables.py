@@ -198,11 +198,15 @@ def _typed_table(grid: pd.DataFrame, usual_mark: Mark | None) -> pd.DataFrame:
 def _refuse_totals(table: pd.DataFrame) -> None:
     """A last row that is called a total and holds a column's sum would be fitted as one huge observation."""
     numbers = table.select_dtypes("number")
-    labels = [cell for cell in table.tail(1).to_numpy(object).ravel() if isinstance(cell, str) and _TOTAL.fullmatch(cell)]
+    labels = [
+        cell for cell in table.tail(1).to_numpy(object).ravel() if isinstance(cell, str) and _TOTAL.fullmatch(cell)
+    ]
     if labels and len(table) > 2:
         values = numbers.to_numpy(float, na_value=np.nan)
         if (np.isclose(np.nansum(values[:-1], axis=0), values[-1], rtol=1e-3, atol=0) & (values[-1] != 0)).any():
-            raise BayesLMError(f"The last row, '{labels[0]}', is the sum of the rows above it. Remove it from the file.")
+            raise BayesLMError(
+                f"The last row, '{labels[0]}', is the sum of the rows above it. Remove it from the file."
+            )
 
 
 def _possible_marks(text: pd.Series) -> tuple[Mark, ...]:

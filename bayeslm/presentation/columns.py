@@ -57,8 +57,8 @@ def signed_draws(fit: Estimates) -> dict[str, np.ndarray]:
 def ratio_draws(fit: Estimates, levels: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     if ratio_name(fit.spec) is None:
         raise BayesLMError(
-            f"Ratios need a predictor and a logit, log or cloglog link, or the Cox family, which {fit.spec.family} with "
-            f"{fit.spec.formula.text!r} lacks. For any other function of the parameters, use draws('exp(x)')."
+            "Ratios need a predictor and a logit, log or cloglog link, or the Cox family. This model is "
+            f"{fit.spec.formula.text!r} under {fit.spec.family}. For other functions of it, use draws('exp(x)')."
         )
     logs = {name: fit.parameters[name] for name in slopes(fit.spec)} | dict(levels)
     return {name: np.exp(draws) for name, draws in logs.items()}

@@ -34,7 +34,7 @@ def as_page(fit: Estimates, summary: Table, answers: Sequence[Answer]) -> str:
 def as_json(fit: Estimates, summary: Table, answers: Sequence[Answer]) -> str:
     """Strict JSON at full precision, in which a figure that does not exist is null."""
     spec = fit.spec
-    document = {
+    document: dict[str, Any] = {
         "version": __version__,
         "formula": spec.formula.text,
         "family": str(spec.family),
@@ -52,12 +52,12 @@ def as_json(fit: Estimates, summary: Table, answers: Sequence[Answer]) -> str:
         "notes": summary.notes,
     }
     for answer in answers:
-        if answer.comparison is None:
+        if answer.kind == "probabilities":
             document[answer.kind] = answer.table["probability"].to_dict()
         else:
-            entry = answer.comparison._asdict() | {"rows": _records(answer.table), "notes": answer.table.notes}
-            document.setdefault(answer.kind, []).append(entry)  # type: ignore[attr-defined]
-    return json.dumps(_finite(document), indent=2, allow_nan=False) + "\n"
+            entry = answer.arguments | {"rows": _records(answer.table), "notes": answer.table.notes}
+            document.setdefault(answer.kind, []).append(entry)
+    return json.dumps(_finite(document), indent=2, allow_nan=False, default=str) + "\n"
 
 
 def _records(table: Table) -> list[dict[str, Any]]:

@@ -58,7 +58,7 @@ class PresentationMethods(Estimates):
         `kind` is "forest", "trace", "rank", "ppc", "effect", "smooth", "groups", "means", "contrast", "correlation",
         "survival", "prior" or "sensitivity". docs/reports.md lists the arguments of each.
         """
-        from bayeslm.presentation.plots import draw
+        from bayeslm.presentation.catalogue import draw
 
         return draw(self, kind, arguments, options)
 
@@ -72,6 +72,7 @@ class PresentationMethods(Estimates):
         probabilities: Sequence[str] = (),
         means: Asked = (),
         contrasts: Asked = (),
+        tipping_points: Asked = (),
         prob: float = 0.95,
         interval: str = "eti",
         effects: bool = False,
@@ -82,11 +83,12 @@ class PresentationMethods(Estimates):
         ----------
         source : the credit and licence of the data.
         probabilities : statements, such as "Days > 5".
-        means, contrasts : each a factor, or {"factor": "arm", "by": "visit"}.
+        means, contrasts, tipping_points : each a factor, or the arguments of the method that answers it, as in
+            {"factor": "arm", "by": "visit"}.
         """
         from bayeslm.presentation.report import Report
 
-        questions = Questions.read(probabilities, means, contrasts)
+        questions = Questions(probabilities, means, contrasts, tipping_points)
         with replacing(path) as scratch:
             page = Report(self, questions, prob, interval, effects).page(title, description, source)
             scratch.write_text(page, encoding="utf-8", errors="backslashreplace")

@@ -1,14 +1,14 @@
-"""What is asked of a fit besides its summary: probabilities, marginal means and contrasts."""
+"""What is asked of a fit besides its summary: probabilities, marginal means, contrasts and tipping points."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 
 from bayeslm.errors import BayesLMError
-from bayeslm.expressions import shorten
+from bayeslm.expressions import shorten, suggest
 from bayeslm.factory.spec import Spec
 from bayeslm.inference.diagnostics import Diagnostics
 from bayeslm.inference.routes import Sample
@@ -20,66 +20,91 @@ type Asked = Sequence[str | Mapping[str, Any]]
 REHEARSAL_DRAWS = 20
 
 
-class Comparison(NamedTuple):
-    """The levels of `factor`, within each level of `by`."""
+class Kind(NamedTuple):
+    """A kind of question about a factor: the method that answers it, and the types of that method's arguments."""
 
-    factor: str
-    by: str | list[str] | None = None
+    title: str
+    method: str
+    arguments: dict[str, Any]
 
-    def __str__(self) -> str:
-        by = [self.by] if isinstance(self.by, str) else self.by
-        return f"{self.factor} by {' and '.join(by)}" if by else self.factor
+
+_TYPE_NAMES = {
+    str: "text in quotes",
+    int: "a whole number",
+    float: "a decimal",
+    list: "a list in square brackets",
+    Mapping: "a table",
+}
+_LEVEL = str | int | float
+_AVERAGING = {"factor": str, "by": str | list, "weights": str, "at": Mapping, "scale": str, "groups": str}
+KINDS = {
+    "contrasts": Kind("Contrasts of", "contrast", _AVERAGING | {"reference": _LEVEL, "benefit": str}),
+    "means": Kind("Means of", "means", _AVERAGING),
+    "tipping_points": Kind(
+        "Tipping point of",
+        "tipping_point",
+        {"factor": str, "deltas": list | Mapping, "visit": _LEVEL, "reference": _LEVEL, "weights": str},
+    ),
+}
 
 
 class Answer(NamedTuple):
-    """`kind` is "probabilities", "means" or "contrasts"."""
+    """`kind` is "probabilities" or one of `KINDS`, and `arguments` are those of the question."""
 
     kind: str
     title: str
     table: Table
-    comparison: Comparison | None = None
+    arguments: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Questions:
-    probabilities: tuple[str, ...] = ()
-    means: tuple[Comparison, ...] = ()
-    contrasts: tuple[Comparison, ...] = ()
+    probabilities: Sequence[str] = ()
+    means: Asked = ()
+    contrasts: Asked = ()
+    tipping_points: Asked = ()
 
-    @classmethod
-    def read(cls, probabilities: Sequence[str] = (), means: Asked = (), contrasts: Asked = ()) -> "Questions":
-        """Check questions as a model file or a caller of `report` states them."""
-        if not (isinstance(probabilities, list | tuple) and all(isinstance(item, str) for item in probabilities)):
-            raise BayesLMError(f'probabilities must be a list such as ["x > 0"], not {shorten(repr(probabilities))}.')
-        return cls(tuple(probabilities), _comparisons("means", means), _comparisons("contrasts", contrasts))
+    def __post_init__(self) -> None:
+        statements = self.probabilities
+        if not (isinstance(statements, list | tuple) and all(isinstance(item, str) for item in statements)):
+            raise BayesLMError(f'probabilities must be a list such as ["x > 0"], not {shorten(repr(statements))}.')
+        for kind in KINDS:
+            self._arguments(kind)
 
     def answers(self, fit: Any, prob: float = 0.95, interval: str = "eti") -> list[Answer]:
         answers = []
-        for kind, title, method in (("means", "Means of", "means"), ("contrasts", "Contrasts of", "contrast")):
-            for asked in getattr(self, kind):
-                table = getattr(fit, method)(asked.factor, by=asked.by, prob=prob, interval=interval)
-                answers.append(Answer(kind, f"{title} {asked}", table, asked))
         if self.probabilities:
             shares = pd.Series({statement: fit.probability(statement) for statement in self.probabilities})
             table = Table({"probability": shares}).rename_axis("statement")
-            answers.append(Answer("probabilities", "Posterior probabilities", table))
+            answers.append(Answer("probabilities", "Posterior probabilities", table, {}))
+        for kind, (title, method, _) in KINDS.items():
+            level = {"prob": prob} | ({} if kind == "tipping_points" else {"interval": interval})
+            for arguments in self._arguments(kind):
+                table, by = getattr(fit, method)(**arguments, **level), arguments.get("by")
+                within = f" by {by if isinstance(by, str) else ' and '.join(by)}" if by else ""
+                answers.append(Answer(kind, f"{title} {arguments['factor']}{within}", table, arguments))
         return answers
 
+    def _arguments(self, kind: str) -> list[dict[str, Any]]:
+        asked = getattr(self, kind)
+        if not (isinstance(asked, list | tuple) and all(isinstance(item, str | Mapping) for item in asked)):
+            raise BayesLMError(f"{kind} must be a list of factors, or of tables, not {shorten(repr(asked))}.")
+        questions = [{"factor": item} if isinstance(item, str) else dict(item) for item in asked]
+        for arguments in questions:
+            check_entries(arguments, KINDS[kind].arguments, f" in {kind}")
+            if "factor" not in arguments:
+                raise BayesLMError(f"Each entry of {kind} needs a 'factor': the column whose levels are compared.")
+        return questions
 
-def _comparisons(name: str, asked: Any) -> tuple[Comparison, ...]:
-    def is_valid(item: Any) -> bool:
-        if not (isinstance(item, Mapping) and item.keys() <= {"factor", "by"}):
-            return isinstance(item, str)
-        by = item.get("by")
-        columns = [item.get("factor"), *([] if by is None else by if isinstance(by, list) else [by])]
-        return all(isinstance(column, str) for column in columns)
 
-    if not (isinstance(asked, list | tuple) and all(map(is_valid, asked))):
-        raise BayesLMError(
-            f"{name} must be a list in which each entry has a column as its 'factor' and may have another as its "
-            f"'by', not {shorten(repr(asked))}."
-        )
-    return tuple(Comparison(item) if isinstance(item, str) else Comparison(**item) for item in asked)
+def check_entries(entries: Mapping[str, Any], types: Mapping[str, Any], place: str = "") -> None:
+    """Refuse an unknown key, or a value of the wrong type."""
+    for key, value in entries.items():
+        if key not in types:
+            raise BayesLMError(f"Unknown key '{shorten(key)}'{place}. {suggest(key, types)}")
+        if not isinstance(value, types[key]) or (types[key] is int and isinstance(value, bool)):
+            wanted = " or ".join(_TYPE_NAMES[kind] for kind in get_args(types[key]) or [types[key]])
+            raise BayesLMError(f"{key}{place} must be {wanted}, not {shorten(repr(value))}.")
 
 
 def rehearsal(spec: Spec) -> Sample:

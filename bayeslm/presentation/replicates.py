@@ -7,21 +7,26 @@ import numpy as np
 import pandas as pd
 
 from bayeslm.families.binomial import Bernoulli
+from bayeslm.families.covariance.layout import split_by
+from bayeslm.families.covariance.repeated import RepeatedLikelihood
 from bayeslm.families.log_link import Count
 from bayeslm.families.multinomial import Multinomial
 from bayeslm.intervals import Table, describe
 from bayeslm.priors.parameters import Values
 from bayeslm.results.estimates import Estimates
 from bayeslm.terms.base import Population
+from bayeslm.terms.smooths.base import spaced
 
 DATA_SETS, MOST_ROWS = 400, 5000
+# Within these limits each visit is checked by itself.
+MOST_VISITS, FEWEST_AT_A_VISIT = 8, 20
 # An observed statistic further out than this in either tail is remarked on.
 SURPRISING = 0.01
 
 
 def thinned(fit: Estimates, most: int) -> Values:
     """Up to `most` of the draws, evenly spaced."""
-    positions = np.linspace(0, fit.sample.size - 1, min(most, fit.sample.size)).astype(int)
+    positions = spaced(fit.sample.size, most)
     return {key: draws[positions] for key, draws in fit.sample.values.items()}
 
 
@@ -54,7 +59,11 @@ class Replicates:
         spec, likelihood, rows, values = fit.spec, fit.spec.likelihood, shown_rows(fit), thinned(fit, DATA_SETS)
         frame, population = spec.frame.take(rows), Population("fitted", fit.seed)
         eta = spec.linear(frame, values, population)
-        simulated = likelihood.simulate(eta, values, frame, population.generator("replicates"))
+        # Under a frequency weight, a subject's second copy must not share the residuals of its first.
+        copies = (np.arange(len(rows)) - np.searchsorted(rows, rows)) * (likelihood.unit != "row")
+        simulated, rng = np.empty((len(likelihood.outcomes), *eta.shape[1:])), population.generator("replicates")
+        for part in split_by(copies):
+            simulated[:, part] = likelihood.simulate(eta[:, part], values, frame.take(part), rng)
         assert likelihood.observed is not None
         observed, response = likelihood.observed[:, rows], spec.formula.response
         labels = [outcome or response.text for outcome in likelihood.outcomes]
@@ -66,6 +75,12 @@ class Replicates:
             trials = spec.family.trials(likelihood.columns)[rows]
         elif isinstance(spec.family, Count):
             kind = "counts"
+        elif isinstance(likelihood, RepeatedLikelihood) and likelihood.visits:
+            visits, codes, sizes = np.unique(likelihood.layout.visit[rows], return_inverse=True, return_counts=True)
+            if len(visits) <= MOST_VISITS and sizes.min() >= FEWEST_AT_A_VISIT:
+                labels = [f"{response.text} at {likelihood.visit_name} {likelihood.visits[v]}" for v in visits]
+                observed = np.where(np.arange(len(visits))[:, None] == codes, observed, np.nan)
+                simulated = np.broadcast_to(simulated, (len(visits), *simulated.shape[1:]))
         return cls(kind, labels, observed, likelihood.mean(eta, values).mean(axis=-1), simulated, trials)
 
     def statistics(self, prob: float) -> Table:

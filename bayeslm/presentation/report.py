@@ -4,12 +4,14 @@ import base64
 import io
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import matplotlib.style
 
 from bayeslm.factory.description import describe
+from bayeslm.families.covariance.likelihood import SubjectLikelihood
+from bayeslm.families.cox import CoxLikelihood
 from bayeslm.figures import Figure
 from bayeslm.intervals import Table, check_interval
 from bayeslm.presentation import prose
@@ -22,14 +24,14 @@ from bayeslm.presentation.blocks import (
     text_table,
     verdict_block,
 )
+from bayeslm.presentation.checks import check
 from bayeslm.presentation.columns import ratio_name, slopes
 from bayeslm.presentation.data_table import data_columns
-from bayeslm.presentation.plots import chains, checks, conditional, estimates, priors
+from bayeslm.presentation.plots import chains, conditional, estimates, marginal, priors, smooths, survival
 from bayeslm.presentation.plots.canvas import varying
 from bayeslm.presentation.questions import Questions
-from bayeslm.presentation.replicates import Replicates, sampling_note, surprises
 
-MOST_ROWS, MOST_EFFECT_PLOTS = 500, 4
+MOST_ROWS, MOST_EFFECT_PLOTS, MOST_VISITS = 500, 4, 16
 # Text is left to the browser, which has every script's glyphs, and a fixed salt makes one fit give one file.
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "bayeslm", "axes.labelsize": 9.5}
 
@@ -88,9 +90,15 @@ class Report:
         ]
 
     def _data(self, source: str) -> list[Block]:
-        rows = ". ".join(describe(self.fit.spec)["Data"])
+        rows, likelihood = ". ".join(describe(self.fit.spec)["Data"]), self.fit.spec.likelihood
         blocks = [("text", f"{rows}."), text_table(data_columns(self.fit.spec), MOST_ROWS)]
-        return blocks + [("note", f"Source: {source}")] * bool(source)
+        blocks += [("note", f"Source: {source}")] * bool(source)
+        if isinstance(likelihood, SubjectLikelihood) and 0 < len(likelihood.visits) <= MOST_VISITS:
+            patterns = self.fit.missingness()
+            if (patterns["kind"] != "complete").any():
+                pairs = self.fit.visit_pairs()
+                blocks += [("heading", "Missed measurements"), self._table(patterns, 15), self._table(pairs)]
+        return blocks
 
     def _model(self) -> list[Block]:
         spec = self.fit.spec
@@ -106,8 +114,8 @@ class Report:
         blocks: list[Block] = []
         for answer in self.questions.answers(self.fit, self.prob, self.interval):
             blocks += [("heading", answer.title), self._table(answer.table, None)]
-            if answer.comparison is not None:
-                blocks.append(_figure(answer.title, estimates.draw_comparison(self.fit, answer)))
+            if answer.kind != "probabilities" and len(answer.table) > 1:
+                blocks.append(_figure(answer.title, marginal.draw_answer(self.fit, answer)))
         return blocks
 
     def _estimates(self) -> list[Block]:
@@ -116,18 +124,27 @@ class Report:
         if name := ratio_name(fit.spec):
             ratios = fit.summary(**level, ratios=True, direction=True)
             blocks += [("heading", name), self._table(ratios[["median", "lower", "upper", "p_direction"]])]
+        if smooths.layouts(fit):
+            blocks += [("heading", "Smooths"), self._table(fit.smooths().noted("edf: effective degrees of freedom."))]
         if len(slopes(fit.spec)) > 1:
             blocks.append(_figure("Forest plot", estimates.forest(fit, **level, ratios=bool(name))))
         return blocks
 
     def _effects(self) -> list[Block]:
-        fit, spec = self.fit, self.fit.spec
-        blocks = [
-            _figure(f"The effect of {name}", conditional.effect(fit, name, by, self.prob))
-            for name, by in conditional.views(spec)[:MOST_EFFECT_PLOTS]
-        ]
-        if len(conditional.views(spec)) > MOST_EFFECT_PLOTS:
-            blocks.append(("note", f"Only the first {MOST_EFFECT_PLOTS} predictors are drawn."))
+        fit, spec, prob = self.fit, self.fit.spec, self.prob
+        views = conditional.views(spec)
+        draw = {f"The effect of {name}": partial(conditional.effect, fit, name, by, prob) for name, by in views}
+        # With one predictor, a smooth alone would only repeat the curve of its effect.
+        for name, layout in smooths.layouts(fit).items():
+            if len(layout.inputs) == 2 or (len(layout.inputs) == 1 and len(views) > 1):
+                draw = {name: partial(smooths.smooth, fit, name, prob)} | draw
+        blocks = [_figure(name, plot()) for name, plot in list(draw.items())[:MOST_EFFECT_PLOTS]]
+        if left_out := list(draw)[MOST_EFFECT_PLOTS:]:
+            blocks.append(
+                ("note", f"Not drawn: {prose.listed(name.removeprefix('The effect of ') for name in left_out)}.")
+            )
+        if isinstance(spec.likelihood, CoxLikelihood):
+            blocks.insert(0, _figure("Survival curves", survival.survival(fit, survival.first_split(spec), prob=prob)))
         if spec.effects(fit.sample.values):
             blocks.append(_figure("Group effects", estimates.groups(fit, prob=self.prob)))
         if any(len(matrix) > 2 for matrix in estimates.correlation_matrices(fit).values()):
@@ -148,24 +165,8 @@ class Report:
         return blocks
 
     def _checks(self) -> list[Block]:
-        fit = self.fit
-        replicates = Replicates.of(fit)
-        statistics = replicates.statistics(self.prob)
-        missed = surprises(statistics)
-        finding = (
-            f"They seldom match the data in: {prose.listed(missed)}. Conclusions that depend on this need care."
-            if missed
-            else "None of the features in the table sets the observed data apart from them."
-        )
-        groups = " They keep each group's fitted effects." * bool(fit.spec.formula.groups)
-        return [
-            (
-                "text",
-                f"New data sets were simulated from the fit, at the same predictors.{groups}{sampling_note(fit)} {finding}",
-            ),
-            _figure("Predictive check", checks.against_replicates(replicates, self.prob)),
-            self._table(statistics),
-        ]
+        finding, figure, tables = check(self.fit, self.prob)
+        return [("text", finding), _figure("Check against the data", figure), *map(self._table, tables)]
 
     def _sensitivity(self) -> list[Block]:
         fit = self.fit

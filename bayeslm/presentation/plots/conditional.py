@@ -10,27 +10,43 @@ from matplotlib.dates import ConciseDateFormatter
 from bayeslm.errors import BayesLMError
 from bayeslm.expressions import names_in, quote_name, shorten
 from bayeslm.factory.spec import Spec
-from bayeslm.figures import GREY, Figure, color, draw_band, entitle, legend, panels, plain
+from bayeslm.figures import (
+    GREY,
+    MOST_CURVES,
+    Figure,
+    color,
+    draw_band,
+    draw_levels,
+    draw_rug,
+    entitle,
+    legend,
+    panels,
+    plain,
+    ratio_axis,
+)
 from bayeslm.formula import Special
 from bayeslm.formula.factors import level_label
-from bayeslm.formula.values import as_kind, kind_of
-from bayeslm.intervals import Table, interval_name
+from bayeslm.intervals import interval_name
 from bayeslm.presentation.plots.canvas import chosen, limited
 from bayeslm.presentation.replicates import shown_rows
+from bayeslm.results.grid import grid_variables
 from bayeslm.terms.smooths import SMOOTHS
 
-POINTS, MOST_CURVES = 100, 8
+POINTS = 100
 # Families whose prediction is not on the scale of the response as it was observed.
 MEANS = {"multinomial": "Probability", "cox": "Relative hazard", "hinge": "Score", "huberized_hinge": "Score"}
 NOT_ON_THE_CURVE = (*MEANS, "bernoulli", "binomial")
 
 
 def predictors(spec: Spec) -> list[str]:
-    """The columns of the fixed effects and the smooths."""
-    names = [*spec.formula.fixed.variables]
-    for smooth in (special for special in spec.formula.specials if special.name in SMOOTHS):
-        names += smooth_columns(smooth)
-    return list(dict.fromkeys(names))
+    """The columns on which the population's mean depends, other than through an offset alone."""
+    offsets = {name for text in spec.formula.offsets for name in names_in(text)} - {*spec.formula.fixed.variables}
+    return [name for name in grid_variables(spec)[0] if name not in offsets]
+
+
+def strata_columns(spec: Spec) -> list[str]:
+    specials = [special for special in spec.formula.specials if special.name == "strata"]
+    return [name for special in specials for argument in special.arguments for name in names_in(argument)]
 
 
 def smooth_columns(smooth: Special) -> list[str]:
@@ -57,15 +73,12 @@ def views(spec: Spec) -> list[tuple[str, str | None]]:
 
 def levels_of(spec: Spec, name: str) -> pd.Series | None:
     """The values of a column that the model treats as categories, or that has only two. Otherwise None."""
-    frame, column = spec.frame, spec.frame.table[name]
-    terms = [spec.formula.fixed, *(group.terms for group in spec.formula.groups)]
-    orders = [order for part in terms if (order := frame.factors_in(part).get(name))]
-    if not orders and frame.is_numeric(quote_name(name)) and column.nunique() > 2:
+    frame = spec.frame
+    if (levels := grid_variables(spec)[1].get(name)) is not None:
+        return pd.Series(levels)
+    if name not in strata_columns(spec) and frame.is_numeric(quote_name(name)) and frame.table[name].nunique() > 2:
         return None
-    distinct = column.drop_duplicates()
-    by_label = {level_label(value): position for position, value in enumerate(distinct.tolist())}
-    labels = map(level_label, orders[0]) if orders else frame.factor(quote_name(name)).levels
-    return distinct.iloc[[by_label[label] for label in labels if label in by_label]]
+    return frame.values_of(name).drop_duplicates().sort_values()
 
 
 def quantile_values(spec: Spec, name: str, shares: list[float]) -> pd.Series:
@@ -76,14 +89,14 @@ def quantile_values(spec: Spec, name: str, shares: list[float]) -> pd.Series:
 
 
 def typical_rows(spec: Spec, varied: dict[str, pd.Series]) -> pd.DataFrame:
-    """Every combination of the varied values, the last fastest. Other columns are at their median or commonest value."""
+    """Each combination of the varied values, the last fastest, with the rest at their medians or commonest values."""
     frame = spec.frame
-    rows = pd.DataFrame(index=[0])
-    for name in frame.table.columns.difference(list(varied)):
+    rows = frame.table.iloc[:1].drop(columns=list(varied))
+    for name in {*grid_variables(spec)[0], *strata_columns(spec)} - varied.keys():
         if levels_of(spec, name) is None:
             rows[name] = quantile_values(spec, name, [0.5]).array
         else:
-            codes = pd.factorize(frame.table[name])[0]
+            codes = frame.factor(quote_name(name)).codes
             rows[name] = frame.table[name].iloc[[np.argmax(codes == np.bincount(codes, frame.weights).argmax())]].array
     for name, values in varied.items():
         rows = rows.merge(values.to_frame(name), how="cross")
@@ -104,8 +117,7 @@ def value_label(value: Any) -> str:
 
 def held_note(spec: Spec, rows: pd.DataFrame, varied: list[str]) -> str:
     """A sentence on what does not change along the curves."""
-    offsets = [name for offset in spec.formula.offsets for name in names_in(offset)]
-    others = [name for name in dict.fromkeys([*predictors(spec), *offsets]) if name not in varied]
+    others = [name for name in dict.fromkeys([*grid_variables(spec)[0], *strata_columns(spec)]) if name not in varied]
     held = [f"{name} = {shorten(value_label(rows[name].iloc[0]), 30)}" for name in others[:12]]
     held += ["the rest at their medians or commonest levels"] * (len(others) > 12)
     held += ["group effects at zero"] * bool(spec.formula.groups)
@@ -117,7 +129,7 @@ def effect(fit: Any, predictor: str | None = None, by: str | None = None, prob: 
     spec, known = fit.spec, predictors(fit.spec)
     name = chosen(predictor, known, "predictor")[0]
     varied = {} if by is None else {by: curve_values(spec, *chosen(by, [n for n in known if n != name], "predictor"))}
-    levels, column = levels_of(spec, name), spec.frame.table[name]
+    levels, column = levels_of(spec, name), spec.frame.values_of(name)
     x = _grid(column) if levels is None else levels
     rows = typical_rows(spec, varied | {name: x})
     table = fit.predict(rows, groups="zero", prob=prob)
@@ -129,11 +141,13 @@ def effect(fit: Any, predictor: str | None = None, by: str | None = None, prob: 
         parts = [part.iloc[curve * len(x) : (curve + 1) * len(x)] for curve in range(curves)]
         if levels is None:
             handles = [draw_band(axes, x.to_numpy(), rows, color(curve)) for curve, rows in enumerate(parts)]
-            _draw_data(axes, fit, name, column, position, alone=len(known) == 1 + len(varied))
+            _draw_data(axes, fit, column, position, alone=len(known) == 1 + len(varied))
         else:
             handles = draw_levels(axes, [value_label(level) for level in levels.tolist()], parts)
         axes.set(xlabel=plain(name), ylabel=plain(mean_label(spec), 40 if len(outcomes) == 1 else 24))
         entitle(axes, outcome)
+        if spec.family.name == "cox":
+            ratio_axis(axes, "y")
     if by is not None:
         legend(figure, list(zip(handles, map(value_label, varied[by].tolist()), strict=True)), by)
     figure.caption = f"What the model predicts by {name}, with {interval_name(prob)}s."
@@ -141,11 +155,10 @@ def effect(fit: Any, predictor: str | None = None, by: str | None = None, prob: 
     return figure
 
 
-def _grid(column: pd.Series) -> pd.Series:
-    """Even steps over a column of numbers, dates or durations."""
-    values = as_kind(column, kind_of(column))
-    steps = pd.Series(values.min() + (values.max() - values.min()) * share for share in np.linspace(0, 1, POINTS))
-    return steps.clip(values.min(), values.max())
+def _grid(values: pd.Series) -> pd.Series:
+    """Even steps over numbers, dates or durations."""
+    low, high = values.min(), values.max()
+    return pd.Series([*(low + (high - low) * share for share in np.linspace(0, 1, POINTS)[:-1]), high])
 
 
 def mean_label(spec: Spec) -> str:
@@ -156,30 +169,15 @@ def mean_label(spec: Spec) -> str:
     return MEANS.get(spec.family.name, "Response" if response.function else response.text)
 
 
-def draw_levels(axes: Axes, labels: list[str], tables: list[Table], joined: bool = False) -> list[Any]:
-    """Each table's estimates and intervals over the same levels, side by side. Returns an artist for each table."""
-    handles, positions = [], np.arange(len(labels))
-    for number, table in enumerate(tables):
-        x = positions + (number - (len(tables) - 1) / 2) * min(0.1, 0.6 / len(tables))
-        axes.vlines(x, table["lower"], table["upper"], color=color(number), linewidth=1.8, alpha=0.75)
-        handles += axes.plot(x, table["mean"].to_numpy(), "o-" if joined else "o", color=color(number), ms=5, lw=1)
-    step = 1 + len(labels) // 30
-    slant = {"rotation": 45, "ha": "right"} if sum(map(len, labels)) > 60 / axes.get_gridspec().ncols else {}
-    axes.set_xticks(positions[::step], [plain(label, 24) for label in labels[::step]], **slant)
-    axes.set_xlim(-0.5, len(labels) - 0.5)
-    return handles
-
-
-def _draw_data(axes: Axes, fit: Any, name: str, column: pd.Series, outcome: int, alone: bool) -> None:
+def _draw_data(axes: Axes, fit: Any, column: pd.Series, outcome: int, alone: bool) -> None:
     """The observations where they are comparable with the curve, and otherwise only where they lie along x."""
     spec, rows = fit.spec, shown_rows(fit)
-    x = as_kind(column, kind_of(column)).to_numpy()[rows]
+    x = column.to_numpy()[rows]
     observed = spec.likelihood.observed
     if alone and observed is not None and not spec.formula.offsets and spec.family.name not in NOT_ON_THE_CURVE:
         y = observed[outcome % len(observed), rows]
         axes.plot(x, y, ".", color=GREY, markersize=4, alpha=0.6, mew=0, zorder=0, rasterized=len(rows) > 500)
     else:
-        x = np.unique(x)
-        axes.plot(x, np.full(len(x), 0.015), "|", color=GREY, ms=6, alpha=0.5, transform=axes.get_xaxis_transform())
+        draw_rug(axes, x)
     if x.dtype.kind == "M":
         axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))

@@ -4,19 +4,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from bayeslm.errors import BayesLMError
-from bayeslm.figures import INK, Figure, draw_intervals, entitle, panels, plain
+from bayeslm.families.covariance.likelihood import SubjectLikelihood
+from bayeslm.figures import INK, Figure, draw_intervals, entitle, panels, plain, ratio_axis
 from bayeslm.intervals import describe, interval_name
 from bayeslm.presentation.columns import ratio_name, slopes
 from bayeslm.presentation.plots.canvas import Names, chosen, limited
+from bayeslm.presentation.replicates import thinned
 from bayeslm.terms.groups import GroupTerm
+from bayeslm.terms.smooths.base import spaced
 
 # Rows share an axis while the longest reaches no further from zero than this many times the shortest.
 SHARED_RANGE = 12.0
 ROW_HEIGHT = 0.24
-MOST_LEVELS = 2000
+MOST_LEVELS, MOST_VISITS = 2000, 50
 
 
 def forest(
@@ -34,7 +36,7 @@ def forest(
         has_null = part.index.isin(slopes(fit.spec)).any()
         draw_intervals(axes, part, float(ratios) if has_null else None, "median" if ratios else "mean")
         if ratios:
-            _ratio_axis(axes)
+            ratio_axis(axes, "x")
     grid[-1].set_xlabel(ratio_name(fit.spec) if ratios else "Estimate")
     figure.caption = f"Posterior {'medians' if ratios else 'means'} with {interval_name(prob, interval)}s."
     figure.caption += " Each panel has its own scale." * (len(parts) > 1)
@@ -50,16 +52,6 @@ def _by_size(sizes: np.ndarray) -> list[np.ndarray]:
     return sorted(masks, key=np.argmax)
 
 
-def _ratio_axis(axes: Any) -> None:
-    axes.set_xscale("log")
-    decades = np.ptp(np.log10(axes.get_xlim()))
-    axes.xaxis.set_major_locator(
-        MaxNLocator(6) if decades < 0.8 else LogLocator(subs=(1, 2, 5) if decades < 3 else (1,), numticks=9)
-    )
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-
-
 def groups(fit: Any, terms: Names = None, prob: float = 0.95) -> Figure:
     """Each level's effect. The levels of a factor are sorted by their first effect."""
     effects = fit.spec.effects(fit.sample.values)
@@ -70,7 +62,7 @@ def groups(fit: Any, terms: Names = None, prob: float = 0.95) -> Figure:
     for axes, name in zip(grid, names, strict=True):
         term = effects[name]
         order = orders.setdefault(term.dimension, np.argsort(-term.draws.mean(axis=0)))
-        order = order[np.linspace(0, len(order) - 1, min(len(order), MOST_LEVELS)).round().astype(int)]
+        order = order[spaced(len(order), MOST_LEVELS)]
         table = pd.DataFrame(describe(term.draws.T[order], prob), index=np.array(term.levels)[order])
         draw_intervals(axes, table, 0.0)
         entitle(axes, name)
@@ -83,7 +75,15 @@ def groups(fit: Any, terms: Names = None, prob: float = 0.95) -> Figure:
 
 def correlation_matrices(fit: Any) -> dict[str, pd.DataFrame]:
     """The posterior mean of each correlation matrix, by what it belongs to."""
-    matrices = {}
+    matrices, likelihood = {}, fit.spec.likelihood
+    if isinstance(likelihood, SubjectLikelihood) and likelihood.visits:
+        visits = list(likelihood.visits[:MOST_VISITS])
+        by_arm = likelihood.matrices(thinned(fit, 4_000_000 // len(visits) ** 2), np.arange(len(visits)))
+        for arm, covariance in zip(likelihood.arms, by_arm, strict=True):
+            sd = np.sqrt(covariance.diagonal(axis1=1, axis2=2))
+            mean = (covariance / sd[:, None] / sd[:, :, None]).mean(axis=0)
+            name = "Residuals" + f", {arm}" * bool(arm) + " (first visits)" * (len(likelihood.visits) > MOST_VISITS)
+            matrices[name] = pd.DataFrame(mean, visits, visits)
     for term in fit.spec.terms:
         if isinstance(term, GroupTerm) and term.correlation is not None:
             factors = fit.sample.values[term.correlation.key]
