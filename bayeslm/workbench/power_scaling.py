@@ -91,6 +91,10 @@ def default_prior_warnings(sample: Sample, parameters: Mapping[str, np.ndarray])
     defaults = sample.spec.book.defaults
     priors = sample.spec.log_prior(sample.values) if defaults else {}
     priors = {name: density for name, density in priors.items() if name in defaults}
+    # A shrinkage prior's own scales are meant to lean on their priors, and are nobody's result.
+    inner = (parameter for latent, _ in sample.spec.coefficients.latents for parameter in latent.parameters)
+    unwatched = {name for parameter in inner for name in parameter.report(sample.values[parameter.key])}
+    parameters = {name: draws for name, draws in parameters.items() if name not in unwatched}
     if not priors:
         return []
     effect = influence(np.array(list(parameters.values())), priors)

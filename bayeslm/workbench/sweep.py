@@ -117,4 +117,4 @@ def tipping_point(
         low, high = (low, middle) if holds(middle) else (middle, high)
     scale = float(np.interp(level, [rows[low]["probability"], rows[high]["probability"]], [low, high]))
     priors = ", ".join(f"{key} ~ {prior}" for key, prior in PriorBook(priors_at(scale)).given.items())
-    return result(f"The probability of {label} falls below {level:g} under priors tighter than {priors}.", scale)
+    return result(f"The probability of {label} falls below {level:g} under priors tighter than about {priors}.", scale)
