@@ -20,11 +20,11 @@ from bayeslm.factory.levels import Blocks, LevelConditional
 from bayeslm.factory.spec import Spec
 from bayeslm.factory.start import expanded_factor, rough_fit
 from bayeslm.factory.target import Target
-from bayeslm.families.base import CorrelatedLikelihood, Likelihood
+from bayeslm.families.base import CorrelatedLikelihood, Likelihood, Working
 from bayeslm.numerics.matrices import Matrix, dense, gram
 from bayeslm.numerics.predictor import Predictor
-from bayeslm.numerics.program import Program
-from bayeslm.priors.parameters import Parameter
+from bayeslm.numerics.program import Program, on_draws
+from bayeslm.priors.parameters import Parameter, Values
 from bayeslm.terms.base import Latent
 
 # The most weights in the dense tier, whose factorisation is paid for at every step. An integrated-out weight
@@ -32,18 +32,27 @@ from bayeslm.terms.base import Latent
 DENSE_LIMIT_GAUSSIAN = 250
 DENSE_LIMIT_OTHER = 100
 LOG_TWO_PI = np.log(2 * np.pi)
+# The share of their pseudo-data that is kept for levels whose likelihood has no maximum.
+ONE_SIDED_SHARE = 0.05
 
 
-def build_target(spec: Spec, likelihood: Likelihood | None = None, integrate: bool = True) -> Target:
-    """The density to sample, under the specification's likelihood unless another is given."""
+def build_target(
+    spec: Spec, likelihood: Likelihood | None = None, integrate: bool = True, around: Values | None = None
+) -> Target:
+    """The density to sample, under the specification's likelihood unless another is given.
+
+    The approximate conditionals are made at the parameters' starts, or at `around`, which holds one draw.
+    """
     likelihood, count = likelihood or spec.likelihood, len(spec.coefficients.gaussian)
     integrate = integrate and likelihood.is_gaussian
     correlated = isinstance(likelihood, CorrelatedLikelihood)
     limit = DENSE_LIMIT_GAUSSIAN if integrate else DENSE_LIMIT_OTHER
     tiers = Tiers.split(spec.latents, count, limit, blocks=not (correlated and integrate), nest=True)
     if correlated and integrate and tiers.sampled:  # too many columns for cross-products by pattern
-        return build_target(spec, likelihood, integrate=False)
-    return _Builder(spec, likelihood, tiers, integrate).target()
+        return build_target(spec, likelihood, False, around)
+    return _Builder(
+        spec, likelihood if around is None else likelihood.restarted(around), tiers, integrate, around
+    ).target()
 
 
 class _Builder:
@@ -53,8 +62,10 @@ class _Builder:
     and only it is integrated out.
     """
 
-    def __init__(self, spec: Spec, likelihood: Likelihood, tiers: Tiers, integrate: bool) -> None:
-        self.spec, self.likelihood, self.integrate = spec, likelihood, integrate
+    def __init__(
+        self, spec: Spec, likelihood: Likelihood, tiers: Tiers, integrate: bool, around: Values | None
+    ) -> None:
+        self.spec, self.likelihood, self.integrate, self.around = spec, likelihood, integrate, around
         self.stages = tiers.stages()
         self.loose = [latent for latent in tiers.sampled if latent.grouping is None]
         coefficients = self.coefficients = spec.coefficients
@@ -113,14 +124,18 @@ class _Builder:
         self.given.append((latent.basis, weights.flatten() - self.rough.get(latent.key, 0.0)))
 
     def _fit_roughly(self, latents: Sequence[Latent]) -> None:
-        factors = Program([self.x], [latent.factor(self.symbols) for latent in latents])
-        at_origin = factors(np.zeros((1, *self.x.type.shape)))
-        pairs = [(each.basis, expanded_factor(f[0], each.levels)) for each, f in zip(latents, at_origin, strict=True)]
+        if self.around is None:
+            program = Program([self.x], [latent.factor(self.symbols) for latent in latents])
+            factors, first = program(np.zeros((1, *self.x.type.shape))), None
+        else:
+            factors = on_draws(lambda symbols: [latent.factor(symbols) for latent in latents], self.around)
+            first = self.spec.weights_of(self.around)[0][0]
+        pairs = [(each.basis, expanded_factor(f[0], each.levels)) for each, f in zip(latents, factors, strict=True)]
         design = self.coefficients.basis
         own = np.concatenate([self.coefficients.gaussian, self.coefficients.free])
         if len(own) < design.shape[1]:  # the other columns belong to latent terms
             design = design * np.isin(np.arange(design.shape[1]), own)
-        self.start = rough_fit(self.likelihood, self.spec.offset, design, self.coefficients.rough_prior(), pairs)
+        self.start = rough_fit(self.likelihood, self.spec.offset, design, self.coefficients.rough_prior(), pairs, first)
         self.rough = {latent.key: weights for latent, weights in zip(latents, self.start.weights[1:], strict=True)}
 
     def _add_loose(self, latent: Latent) -> None:
@@ -137,18 +152,17 @@ class _Builder:
     def _add_stage(self, tiers: Tiers, chosen: np.ndarray) -> TensorVariable:
         """Add a stage's latent weights and the `chosen` coefficients, and return those coefficients."""
         coefficients, exact = self.coefficients, self.integrate and tiers is self.stages[-1]
-        information = self.start.working.information
-        information = information if exact else _rounded(information, tiers)
+        working = self.start.working if exact else _adapted(self.start.working, tiers, self.likelihood.escapes())
         # The coefficients are `estimate + rotation @ w`: w is small and well conditioned in any units.
         estimate, design = self.start.weights[0][chosen], coefficients.basis
-        rotation = _rotation(design, chosen, information, coefficients.rough_prior()[1])
+        rotation = _rotation(design, chosen, working.information, coefficients.rough_prior()[1])
         embedded = np.zeros((design.shape[1], len(chosen)))
         embedded[chosen] = rotation
         columns = [design @ embedded, *(latent.basis for latent in tiers.dense)]
         mean, prior, twice = coefficients.gaussian_prior(self.symbols) if len(chosen) else (estimate, rotation, 0.0)
         mean, prior = np.linalg.solve(rotation, mean - estimate), rotation.T @ prior @ rotation
 
-        products = self._products(tiers, columns, information, exact)
+        products = self._products(tiers, columns, working, exact)
         parts = tiers, self.symbols, products, mean, prior
         conditional = ProcessConditional(self.process, *parts) if exact and self.process else Conditional(*parts)
         draw = conditional.draw(self.noise if exact else self._take(len(chosen) + tiers.eliminated))
@@ -164,9 +178,9 @@ class _Builder:
             self._add_weights(latent, draw.latents[latent.key])
         return estimate + rotation @ draw.coefficients
 
-    def _products(self, tiers: Tiers, columns: list[Matrix], information: np.ndarray, exact: bool) -> Products:
+    def _products(self, tiers: Tiers, columns: list[Matrix], working: Working, exact: bool) -> Products:
         """The stage must explain the rough fit's residuals and its own part of that fit, less earlier departures."""
-        start, likelihood = self.start, self.likelihood
+        start, likelihood, information = self.start, self.likelihood, working.information
         own = sum(latent.basis @ self.rough[latent.key] for latent in tiers.latents if latent.key in self.rough)
         given = [basis for basis, _ in self.given]
         weights = pt.concatenate([*(-departure for _, departure in self.given), np.ones(1)])
@@ -174,21 +188,33 @@ class _Builder:
             stacked = np.column_stack([*map(dense, [*columns, *given]), likelihood.residuals(start.eta - own)])
             size = sum(basis.shape[1] for basis in columns)
             return Products.of_matrix(likelihood.cross_products(stacked, self.symbols), size, weights)
-        step = np.divide(start.working.score, information, out=np.zeros(len(information)), where=information > 1e-200)
+        step = np.divide(working.score, information, out=np.zeros(len(information)), where=information > 1e-200)
         given.append((own + step)[:, None])
         return Products.of_independent_rows(
             columns, tiers.blocked, given, weights, information, self.precision, tiers.outer
         )
 
 
-def _rounded(information: np.ndarray, tiers: Tiers) -> np.ndarray:
-    """An approximate curvature, changed by a few percent so that the blocked levels have few distinct totals."""
-    if [latent.width for latent in tiers.blocked] != [1]:
-        return information
-    basis = sp.csr_array(tiers.blocked[0].basis)
-    totals = np.maximum(basis.power(2).T @ information, 1e-300)
-    change = np.exp(np.round(np.log(totals), 1)) / totals
-    return information * (1 + (basis != 0) @ (change - 1))
+def _adapted(working: Working, tiers: Tiers, escapes: np.ndarray | None) -> Working:
+    """The quadratic approximation, changed where that makes better or cheaper coordinates for the blocked levels."""
+    if not tiers.blocked:
+        return working
+    basis, levels = sp.csr_array(tiers.blocked[0].basis), tiers.blocked[0].levels
+    entries = basis.tocoo()
+    rows, level = entries.row, entries.col % levels
+    _, score, information = working
+    if escapes is not None:
+        # The effect of a level with only failures, say, follows its prior's scale: it is best not centred at all.
+        one_sided = np.abs(np.bincount(level, escapes[rows], levels)) == np.bincount(level, minlength=levels)
+        share = np.ones(len(score))
+        share[rows[one_sided[level]]] = ONE_SIDED_SHARE
+        score, information = share * score, share * information
+    if [latent.width for latent in tiers.blocked] == [1]:
+        # A change of a few percent leaves the levels few distinct totals, and the work is done once for each.
+        totals = np.maximum(basis.power(2).T @ information, 1e-300)
+        information = information.copy()
+        information[rows] *= (np.exp(np.round(np.log(totals), 1)) / totals)[level]
+    return Working(working.log_density, score, information)
 
 
 def _rotation(design: np.ndarray, chosen: np.ndarray, information: np.ndarray, precision: np.ndarray) -> np.ndarray:

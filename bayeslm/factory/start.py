@@ -11,6 +11,7 @@ from bayeslm.families.base import Likelihood, Working
 from bayeslm.numerics.matrices import Matrix, block_gram, dense
 
 DIRECT_SOLVE_SIZE = 500
+TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,11 @@ def rough_fit(
     design: np.ndarray,
     prior: tuple[np.ndarray, np.ndarray],
     latents: Sequence[tuple[Matrix, Matrix]],
-    tolerance: float = 0.02,
+    first: np.ndarray | None = None,
 ) -> Start:
     """Maximise the likelihood times normal priors: `prior` (means and precisions) on the coefficients of `design`,
-    and on the weights of each (basis, factor) in `latents` the covariance factor @ factor'.
+    and on the weights of each (basis, factor) in `latents` the covariance factor @ factor'. `first` holds
+    coefficients to begin from.
     """
     bases = [design, *(basis @ factor for basis, factor in latents)]
     edges = np.cumsum([basis.shape[1] for basis in bases])
@@ -57,7 +59,7 @@ def rough_fit(
     # Begin with eta near the centre of its scale, wherever the priors lie.
     centers = np.repeat([scale.center for scale in likelihood.scales], len(offset) // len(likelihood.scales))
     weights = np.zeros(edges[-1])
-    weights[: edges[0]] = _solve(design.T @ design, design.T @ centers)
+    weights[: edges[0]] = _solve(design.T @ design, design.T @ centers) if first is None else first
     objective, eta, working = expand(weights)
     for _ in range(40):
         curvature = block_gram(bases, bases, working.information) + sp.diags_array(precision)
@@ -71,7 +73,7 @@ def rough_fit(
         else:
             break
         weights, gain, (objective, eta, working) = weights + step, trial[0] - objective, trial
-        if gain < tolerance or likelihood.is_gaussian:
+        if gain < TOLERANCE or likelihood.is_gaussian:
             break
     parts = np.split(weights, edges[:-1])
     spreads = np.split(np.maximum(curvature.diagonal(), 1e-300) ** -0.5, edges[:-1])

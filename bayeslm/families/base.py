@@ -10,7 +10,7 @@ With K responses or classes there are K linear predictors, and `eta` is all of t
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -140,6 +140,10 @@ class Likelihood(ABC):
     def precision(self, symbols: Symbols) -> Any:
         """The curvature at these parameters, as a multiple of `working`'s."""
         return 1.0
+
+    def restarted(self, values: Values) -> Self:
+        """The same likelihood, with `working` and `precision` made at this one draw of its parameters."""
+        return self
 
     def log_determinant(self, symbols: Symbols) -> TensorVariable:
         """log det(2 pi R), for a Gaussian response with residual covariance R."""

@@ -2,9 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -198,6 +199,11 @@ class RowLikelihood(Likelihood):
     def precision(self, symbols: Symbols) -> Any:
         starts = [start.item() for start in self.starts]
         return self.family.precision(self, *self.own(symbols)) / self.family.precision(self, *starts)
+
+    def restarted(self, values: Values) -> Self:
+        moved = copy(self)
+        moved.starts = self.own(values)
+        return moved
 
     def declare(self, eta: TensorVariable, symbols: Symbols, name: str) -> None:
         kind, arguments = self.family.distribution(eta, *self.columns[1:], *self.own(symbols))

@@ -17,7 +17,8 @@ from bayeslm.families.base import Likelihood, Working
 from bayeslm.inference import hamiltonian, independence, nuts
 from bayeslm.inference.calibration import calibrated_likelihood
 from bayeslm.inference.diagnostics import Diagnostics, Verdict, judge
-from bayeslm.inference.laplace import approximate, has_full_curvature
+from bayeslm.inference.laplace import Approximation, approximate, has_full_curvature
+from bayeslm.inference.proposal import SPLIT_SIZE
 from bayeslm.inference.run import Effort, ProgressBar, Request, Run
 from bayeslm.numerics.program import on_draws
 from bayeslm.numerics.threads import use_cores
@@ -26,8 +27,10 @@ from bayeslm.priors.parameters import Values
 METHODS = ("auto", "exact", "batch", "nuts")
 # Below this share of effective proposals, Hamiltonian moves are both cheaper and safer.
 EFFICIENCY_NEEDED = 0.2
-# A run is not repeated with more effort if it already cost this much: about half a minute.
-MENDING_WORK = 4e10
+# A run is not repeated with more effort if it already cost this much: a minute or two.
+MENDING_WORK = 1.5e11
+# A standardised weight this far out at the mode shows that the coordinates were made at a poor first guess.
+FAR_FROM_CENTRE = 3.0
 REFINEMENTS = 3
 
 
@@ -114,14 +117,20 @@ def _sample(spec: Spec, likelihood: Likelihood, request: Request, method: str, s
     )
     if method in ("auto", "exact") and (solution := closed_form(spec)) is not None:
         return exact(values=solution.sample(total, request.rng))
-    target = build_target(spec, likelihood)
+    build = partial(build_target, spec, likelihood)
+    target = build()
+    if not target.size and method in ("batch", "nuts"):
+        target = build(integrate=False)
     if not target.size:
-        if method in ("auto", "exact") or not (sampled := build_target(spec, likelihood, integrate=False)).size:
-            return exact(values=target.expand(np.zeros((total, 0)), request.rng))
-        target = sampled
+        return exact(values=target.expand(np.zeros((total, 0)), request.rng))
     if method == "exact":
         raise BayesLMError("This model and its priors are not conjugate, so it has no exact route. Use method='auto'.")
-    return _Attempts(spec, target, request, seed).settle(method)
+    request.progress.show("Finding the mode", 0, 1)
+    modes = approximate(target, request.rng)
+    if target.leading and np.abs(modes[0].mean[target.leading :]).max(initial=0) > FAR_FROM_CENTRE:
+        target = build(around=target.expand(modes[0].mean[None], None))
+        modes = approximate(target, request.rng)
+    return _Attempts(spec, target, request, seed).settle(modes, method)
 
 
 class _Attempts:
@@ -132,15 +141,14 @@ class _Attempts:
         self.history: list[str] = []
         self.best: tuple[float, Sample] | None = None
 
-    def settle(self, method: str) -> Sample:
-        target, request = self.target, self.request
-        request.progress.show("Finding the mode", 0, 1)
-        modes = approximate(target, request.rng)
-        passed = False
+    def settle(self, modes: list[Approximation], method: str) -> Sample:
+        target, request, passed = self.target, self.request, False
         if method != "nuts" and has_full_curvature(target):
             sampler = independence.Sampler(target, modes, request)
             if sampler.proposal.efficiency >= EFFICIENCY_NEEDED:
-                passed = self._mend("batch", sampler.run, tries=3)
+                # A refitted proposal cannot follow a funnel among many weights; a second run would pass only by luck.
+                refittable = target.size <= max(SPLIT_SIZE, target.leading)
+                passed = self._mend("batch", sampler.run, tries=3 if refittable else 1)
         if method != "nuts" and not passed:
             passed = self._mend("batch", hamiltonian.Sampler(target, modes, request).run, tries=4)
         if method != "batch" and not passed:

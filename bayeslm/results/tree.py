@@ -26,11 +26,11 @@ def data_tree(sample: Sample) -> xr.DataTree:
         "sample_stats": xr.Dataset({name: (dims, record) for name, record in statistics.items()}, coords),
     }
     if (observed := spec.likelihood.observed) is not None:
-        array = xr.DataArray(
-            observed.T, {"row": np.arange(observed.shape[1]), "outcome": list(spec.likelihood.outcomes)}
+        array = xr.DataArray(observed.T, {"row": np.arange(observed.shape[1])}, dims=("row", "outcome"))
+        array = (
+            array.squeeze("outcome")
+            if len(observed) == 1
+            else array.assign_coords(outcome=list(spec.likelihood.outcomes))
         )
-        single = spec.likelihood.outcomes == ("",)
-        groups["observed_data"] = xr.Dataset(
-            {response_name(spec): array.squeeze("outcome", drop=True) if single else array}
-        )
+        groups["observed_data"] = xr.Dataset({response_name(spec): array})
     return xr.DataTree.from_dict(groups)
