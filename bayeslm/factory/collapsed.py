@@ -204,10 +204,11 @@ def _adapted(working: Working, tiers: Tiers, escapes: np.ndarray | None) -> Work
     rows, level = entries.row, entries.col % levels
     _, score, information = working
     if escapes is not None:
-        # The effect of a level with only failures, say, follows its prior's scale: it is best not centred at all.
+        # Where the variance is large, as a binary response or many such levels suggest, the effect of a level
+        # with only failures, say, follows its prior's scale: it is best not centred at all.
         one_sided = np.abs(np.bincount(level, escapes[rows], levels)) == np.bincount(level, minlength=levels)
         share = np.ones(len(score))
-        share[rows[one_sided[level]]] = ONE_SIDED_SHARE
+        share[rows[one_sided[level]]] = ONE_SIDED_SHARE if escapes.all() or one_sided.mean() > 0.5 else 1.0
         score, information = share * score, share * information
     if [latent.width for latent in tiers.blocked] == [1]:
         # A change of a few percent leaves the levels few distinct totals, and the work is done once for each.

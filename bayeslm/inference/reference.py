@@ -1,4 +1,4 @@
-"""The point fit about which a loss is calibrated. It is made from the data alone: no seed, and no prior of the user's."""
+"""The point fit about which a loss is calibrated. It depends on no seed, and on no prior of the user's."""
 
 from dataclasses import replace
 

@@ -14,10 +14,12 @@ from pytensor.tensor import TensorVariable
 from bayeslm.numerics.matrices import Matrix, multiply
 from bayeslm.numerics.program import Program
 from bayeslm.numerics.rules import BatchedOp
+from bayeslm.numerics.threads import map_threads
 
 # Rows times draws in one block. A few such arrays fit in a core's own cache, which halves the time.
 BLOCK_ROWS = 2048
 BLOCK_ELEMENTS = 2**15
+BLOCKS_A_THREAD = 6
 
 
 class RowFunction:
@@ -112,11 +114,16 @@ class _Rows:
         if len(vectors) > self.draws:
             parts = np.array_split(vectors, -(-len(vectors) // self.draws))
             return np.concatenate([self.evaluate(part, gradient) for part in parts])
+        shares = [self.blocks[first : first + BLOCKS_A_THREAD] for first in range(0, len(self.blocks), BLOCKS_A_THREAD)]
+        worthwhile = len(shares) > 1 and len(vectors) > 4
+        return sum(map_threads(lambda blocks: self._total(blocks, vectors, gradient), shares, worthwhile))
+
+    def _total(self, blocks: Sequence[_Block], vectors: np.ndarray, gradient: bool) -> np.ndarray:
         dense = np.column_stack([vectors[:, : self.dense_width], np.ones(len(vectors))])
         sparse = np.ascontiguousarray(vectors[:, self.dense_width : self.width].T)
         parameters = [column[:, None] for column in vectors[:, self.width :].T]
         total = np.zeros(vectors.shape if gradient else len(vectors))
-        for block in self.blocks:
+        for block in blocks:
             eta = dense @ block.dense
             if block.sparse is not None:
                 eta += (block.sparse @ sparse).T
