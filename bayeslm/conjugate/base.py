@@ -105,7 +105,8 @@ class ClosedForm(ABC):
         return type(self)(spec, Statistics(pooled, old.constant + new.constant, old.rows + new.rows))
 
     def __repr__(self) -> str:
-        lines = [f"{self.spec.formula.text}  [{self.spec.family}, {self.nobs:,} rows, exact]", *self._equations()]
+        rows = f"{self.nobs:,} row" + "s" * (self.nobs != 1)
+        lines = [f"{self.spec.formula.text}  [{self.spec.family}, {rows}, exact]", *self._equations()]
         if all(prior.is_proper for prior in self.spec.book.in_force.values()):
             lines.append(f"Log marginal likelihood: {self.log_evidence:.4f}")
         return "\n".join([*lines, "", repr(self.summary()), "", repr(self.weights)])

@@ -78,7 +78,7 @@ class DirichletMultinomial(ClosedForm):
         return {name: stats.beta(a[k], np.delete(a, k).sum()) for k, name in enumerate(self._names)}
 
     def _equations(self) -> list[str]:
-        prior, posterior = (", ".join(f"{a:.10g}" for a in side) for side in (self.prior, self.posterior))
+        prior, posterior = (", ".join(f"{a:.7g}" for a in side) for side in (self.prior, self.posterior))
         return [f"Prior: p ~ {self._kind}({prior})", f"Posterior: p ~ {self._kind}({posterior})"]
 
     def sample(self, size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -174,7 +174,7 @@ class GammaPoisson(ClosedForm):
 
     def _equations(self) -> list[str]:
         sides = {"Prior": self.prior, "Posterior": self.posterior}
-        return [f"{side}: rate ~ Gamma({a:.10g}, {b:.10g})" for side, (a, b) in sides.items()]
+        return [f"{side}: rate ~ Gamma({a:.7g}, {b:.7g})" for side, (a, b) in sides.items()]
 
     def sample(self, size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         a, b = self.posterior
