@@ -32,7 +32,8 @@ class ProcessConditional:
         own = first + np.arange(process.size)
         rest = np.setdiff1d(np.arange(len(mean) + tiers.eliminated), own)
         self._covariance, self._noise = process.covariance_matrix(symbols), 1 / products.dense[own, own]
-        self._cholesky = pt.linalg.cholesky(self._covariance[own - first, own - first].inc(self._noise))
+        diagonal = self._covariance[own - first, own - first]
+        self._cholesky = pt.linalg.cholesky(diagonal.set(diagonal + self._noise))
 
         # The other columns, and the residual, as readings of the weights.
         coupling = pt.concatenate([products.dense[own[:, None], rest], products.dense_residual[own, None]], axis=1)
