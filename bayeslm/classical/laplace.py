@@ -1,0 +1,207 @@
+"""Latent terms under any other likelihood: the Laplace approximation, and adaptive quadrature for one scalar term.
+
+With standardised weights u, eta = X beta + Z Lambda u and H = I + Lambda' Z' W Z Lambda at their mode,
+
+    log L = log p(y | eta) - u'u / 2 - log det(H) / 2.
+
+W is the expected information, as in lme4. The restricted likelihood treats beta as further weights.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import logsumexp
+
+from bayeslm.classical.chart import Chart, Natural
+from bayeslm.classical.elimination import Layout, Precision
+from bayeslm.classical.newton import Maximum, Objective, differences, maximise
+from bayeslm.classical.optimum import Optimum, Uncertainty, sandwich, wald_label
+from bayeslm.classical.problem import Problem
+from bayeslm.classical.regression import Regression
+from bayeslm.classical.starts import latent_pieces, search
+from bayeslm.classical.surfaces import Surface
+from bayeslm.classical.units import Units
+from bayeslm.errors import BayesLMError
+from bayeslm.numerics.program import Program
+from bayeslm.priors.parameters import Values
+
+
+@dataclass(frozen=True)
+class Mode:
+    """The standardised weights that maximise the joint density, and what follows from them."""
+
+    standard: np.ndarray
+    weights: np.ndarray
+    eta: np.ndarray
+    own: Values
+    precision: Precision
+
+
+class Modes:
+    """Finds the mode for any x, starting from the last one. With `coefficients` those are weights too."""
+
+    def __init__(self, problem: Problem, surface: Surface, chart: Chart, coefficients: bool) -> None:
+        self.surface = surface
+        self.layout = Layout(problem.latents, problem.design[:, : problem.size * coefficients], surface.by_row)
+        self._keys = [parameter.key for parameter in problem.likelihood.parameters]
+        outputs = [*(chart.symbols[key] for key in self._keys), *(t.factor(chart.symbols) for t in self.layout.latents)]
+        self._program = Program([chart.x], outputs)
+        self.standard = np.zeros(self.layout.size)
+        self._last: Precision | None = None
+
+    def find(self, offset: np.ndarray, x: np.ndarray) -> Mode:
+        """Raises LinAlgError where there is none."""
+        layout, outputs = self.layout, self._program(x[None])
+        own, factors = dict(zip(self._keys, outputs, strict=False)), [f[0] for f in outputs[len(self._keys) :]]
+
+        def at(standard: np.ndarray) -> tuple:
+            eta = offset + layout.eta(layout.scaled(factors, standard))
+            expansion = self.surface.expand(eta, own)
+            return expansion.value - layout.prior @ standard**2 / 2, eta, expansion
+
+        standard, precision, previous = self.standard, self._last, np.inf
+        value, eta, expansion = at(standard)
+        for _ in range(200):
+            slope = layout.scaled(factors, layout.products(expansion.score), True) - layout.prior * standard
+            # An earlier factorisation serves for as long as its steps shrink fast.
+            step = None if precision is None else precision.solve(slope)
+            if step is None or not slope @ step < min(previous / 100, 1.0):
+                try:
+                    precision = Precision(layout, factors, expansion)
+                except np.linalg.LinAlgError:
+                    precision = Precision(layout, factors, self.surface.expand(eta, own, expected=True))
+                step = precision.solve(slope)
+            previous = slope @ step
+            for _ in range(40):
+                if (trial := at(standard + step))[0] >= value - 1e-13 * abs(value) - 1e-12:
+                    break
+                step = step / 2
+            else:
+                break
+            standard, (value, eta, expansion) = standard + step, trial
+            if previous < 1e-17 * max(1.0, abs(value) / 100):
+                self.standard, self._last = standard, Precision(layout, factors, self.surface.expand(eta, own, True))
+                return Mode(standard, layout.scaled(factors, standard), eta, own, self._last)
+        raise np.linalg.LinAlgError("The latent weights have no mode")
+
+    def log_likelihood(self, mode: Mode) -> float:
+        penalty = self.layout.prior @ mode.standard**2 + mode.precision.log_determinant
+        return self.surface.log_likelihood(mode.eta, mode.own) - penalty / 2
+
+
+class Laplace(Optimum):
+    """First x alone, with the coefficients at their joint mode; then, for maximum likelihood, both together."""
+
+    def __init__(self, problem: Problem, surface: Surface, reml: bool, nodes: int) -> None:
+        self.problem, self.surface, self.restricted, self.nodes = problem, surface, reml, nodes
+        if nodes > 1 and (reml or not surface.by_row or [t.width for t in problem.latents] != [1] or problem.smooths):
+            raise BayesLMError(
+                "Adaptive quadrature is for maximum likelihood with one scalar group term, such as (1 | g), and "
+                "independent rows. Use quadrature=1, the Laplace approximation."
+            )
+        self.method = f"{'REML' if reml else 'maximum likelihood'}, by " + (
+            f"adaptive quadrature with {nodes} nodes" if nodes > 1 else "the Laplace approximation"
+        )
+        plain = Regression(replace(problem, latents=[]), surface, start_only=True)
+        own = [Natural(parameter) for parameter in problem.likelihood.parameters]
+        for piece, span in zip(own, plain.chart.spans, strict=True):
+            piece.start = np.clip(plain.x[span], -30, 2)
+        first = surface.expand(plain.eta, plain.own, expected=True)
+        self.chart = Chart([*own, *latent_pieces(problem, first.score, first.diagonal)])
+        self._joint = Modes(problem, surface, self.chart, coefficients=True)
+        self._joint.standard[self._joint.layout.coefficients] = plain.weights
+
+        objective = Objective(lambda points: np.array([self._with_joint_mode(x) for x in points]))
+        maximum = search(objective, self.chart)
+        if not reml:
+            objective, maximum = self._with_coefficients(maximum)
+        settled = self.chart.settle(objective, maximum)
+        self.x, self.boundary, self._inverse = settled.x[: self.chart.size], settled.boundary, settled.covariance
+        self._point, self.loglik, self.path = settled.x, objective.value(settled.x), maximum.path
+        if reml:
+            modes, self._mode = self._joint, self._joint.find(problem.offset, self.x)
+            self.weights = self._mode.weights[modes.layout.coefficients]
+        else:
+            modes, self._mode, self.weights = self._given, self._find(settled.x), self._coefficients(settled.x)
+        self.latents = {key: each[0] for key, each in modes.layout.named(self._mode.weights[None]).items()}
+
+    def _with_joint_mode(self, x: np.ndarray) -> float:
+        try:
+            mode = self._joint.find(self.problem.offset, x)
+        except np.linalg.LinAlgError:
+            return -np.inf
+        value = self._joint.log_likelihood(mode)
+        if self.restricted:
+            return value + self.problem.size * np.log(2 * np.pi) / 2 + self.problem.log_volume
+        return value - np.linalg.slogdet(mode.precision.covariance())[1] / 2
+
+    def _with_coefficients(self, rough: Maximum) -> tuple[Objective, Maximum]:
+        """Maximise over x and the coefficients, which are scaled by their conditional covariance."""
+        problem, layout = self.problem, self._joint.layout
+        mode = self._joint.find(problem.offset, rough.x)
+        self._center = mode.weights[layout.coefficients]
+        self._scale = 10 * np.linalg.cholesky(mode.precision.covariance())
+        self._given = Modes(problem, self.surface, self.chart, coefficients=False)
+        self._given.standard = mode.standard[layout.prior > 0]
+        objective = Objective(lambda points: np.array([self._marginal(point) for point in points]))
+        guess = block_diag(np.nan_to_num(rough.curvature), 100 * np.eye(problem.size))
+        return objective, maximise(objective, np.concatenate([rough.x, np.zeros(problem.size)]), guess)
+
+    def _coefficients(self, point: np.ndarray) -> np.ndarray:
+        return self._center + self._scale @ point[self.chart.size :]
+
+    def _find(self, point: np.ndarray) -> Mode:
+        offset = self.problem.offset + self.problem.design @ self._coefficients(point)
+        return self._given.find(offset, point[: self.chart.size])
+
+    def _marginal(self, point: np.ndarray) -> float:
+        try:
+            mode = self._find(point)
+        except np.linalg.LinAlgError:
+            return -np.inf
+        return self._given.log_likelihood(mode) if self.nodes == 1 else self._by_level(mode).sum()
+
+    def _by_level(self, mode: Mode) -> np.ndarray:
+        """The log likelihood of each level, in a model with one grouping factor."""
+        layout, codes = self._given.layout, self.problem.groups[0].codes
+        nodes, weights = np.polynomial.hermite_e.hermegauss(self.nodes)
+        standard = mode.standard[:, None] + np.tile(mode.precision.inverse[:, 0, :1], (layout.width, 1)) * nodes
+        change = layout.blocked_basis @ layout.scaled(mode.precision.factors, standard - mode.standard[:, None])
+        rows = self.surface.rows(mode.eta[:, None] + change, mode.own)
+        logs = np.column_stack([np.bincount(codes, column, layout.levels) for column in rows.T])
+        logs += nodes**2 / 2 - np.square(standard).reshape(layout.width, layout.levels, -1).sum(axis=0) / 2
+        return logsumexp(logs, axis=1, b=weights / weights.sum()) - mode.precision.level_logs / 2
+
+    def _in_weights(self, covariance: np.ndarray) -> np.ndarray:
+        """From the search's (x, scaled coefficients) to (w, x)."""
+        change = np.roll(block_diag(np.eye(self.chart.size), self._scale), -self.chart.size, axis=0)
+        return change @ covariance @ change.T
+
+    def _joint_precision(self) -> Precision:
+        expansion = self.surface.expand(self._mode.eta, self._mode.own, expected=True)
+        return Precision(self._joint.layout, self._mode.precision.factors, expansion)
+
+    def uncertainty(self, se: str) -> Uncertainty:
+        if self.restricted:
+            covariance = block_diag(self._joint_precision().covariance(), self._inverse)
+            return Uncertainty(covariance, "Wald, given the variance parameters")
+        return Uncertainty(self._in_weights(self._inverse), wald_label("observed"))
+
+    def sandwich(self, units: Units) -> Uncertainty:
+        if self.restricted or self._given.layout.cut < self._given.layout.size:
+            # The estimating equation of the coefficients, with the latent weights at their modes.
+            bread = self._joint_precision().covariance()
+            robust = sandwich(bread, self.surface.scores(self.problem.design, self._mode.eta, self._mode.own), units)
+            spread = self._inverse[: self.chart.size, : self.chart.size]
+            return Uncertainty(block_diag(robust.covariance, spread), robust.label, robust.degrees)
+        slopes = differences(
+            lambda points: np.array([self._by_level(self._find(p)) for p in points]), self._point, 1e-3
+        )
+        codes = self.problem.groups[0].codes
+        robust = sandwich(self._inverse, (slopes / np.bincount(codes).clip(1)).T[codes], units)
+        return Uncertainty(self._in_weights(robust.covariance), robust.label, robust.degrees)
+
+    def deviations(self) -> Values:
+        root, layout = self._joint_precision().root(), self._joint.layout
+        return layout.named(root) | {"coef": root[:, layout.coefficients]}

@@ -1,0 +1,114 @@
+"""Standard errors and confidence intervals of any function of a model's values.
+
+A `Spread` holds the values as draws: the estimate first, then either small steps from it, for the delta method, or
+the bootstrap's replicates. A function is evaluated once on all of them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit, stdtrit
+
+from bayeslm.classical.bootstrap import Replicates
+from bayeslm.classical.optimum import Optimum, Uncertainty
+from bayeslm.intervals import Table
+
+# The step of the delta method's central differences, in standard errors.
+STEP = 1e-3
+# The scales on which a bounded quantity's Wald interval is symmetric: the map, its slope and its inverse.
+SCALES: dict[str, tuple[Callable, Callable, Callable]] = {
+    "log": (np.log, np.reciprocal, np.exp),
+    "odds": (logit, lambda p: 1 / (p * (1 - p)), expit),
+    "correlation": (np.arctanh, lambda r: 1 / (1 - r**2), np.tanh),
+}
+
+type Columns = dict[str, np.ndarray]
+
+
+class Spread(ABC):
+    values: dict[str, np.ndarray]
+    label: str
+    notes: Sequence[str] = ()
+
+    @abstractmethod
+    def describe(self, draws: np.ndarray, prob: float, scales: str | Sequence[str] = "identity") -> Columns:
+        """The estimate, se, lower, upper and df of quantities, from their values: (quantities, draws)."""
+
+    def marked(self, table: object, prob: float, notes: Sequence[str] = ()) -> Table:
+        label = f"lower, upper: {100 * prob:g}% confidence interval ({self.label})."
+        return Table(table).noted(label, *self.notes, *notes, prob=prob, interval="confidence")
+
+
+@dataclass
+class Delta(Spread):
+    """`values` holds the estimate, a step up along each of some directions, then a step down along each.
+
+    The slopes along them have the covariance in `uncertainty`, or are independent if `sizes` is None.
+    """
+
+    values: dict[str, np.ndarray]
+    uncertainty: Uncertainty
+    sizes: np.ndarray | None
+
+    def __post_init__(self) -> None:
+        self.label = self.uncertainty.label
+
+    @classmethod
+    def of_parameters(cls, optimum: Optimum, uncertainty: Uncertainty) -> "Delta":
+        sizes = np.sqrt(np.nan_to_num(uncertainty.covariance.diagonal()).clip(0))
+        sizes[optimum.problem.size :] = sizes[optimum.problem.size :].clip(max=0.1)
+        sizes[sizes == 0] = 1e-3
+        return cls(optimum.values(optimum.point + _both_ways(np.diag(sizes))), uncertainty, sizes)
+
+    @classmethod
+    def of_effects(cls, optimum: Optimum) -> "Delta":
+        """For functions of the latent weights."""
+        steps = {key: _both_ways(deviations) for key, deviations in optimum.deviations().items()}
+        weights = optimum.weights + steps.pop("coef")
+        known = optimum.values(optimum.point[None])
+        values = {key: np.broadcast_to(each, (len(weights), *each.shape[1:])) for key, each in known.items()}
+        values |= optimum.problem.values(weights) | {key: known[key] + step for key, step in steps.items()}
+        return cls(values, Uncertainty(np.zeros((0, 0)), "Wald, given the variance parameters"), None)
+
+    def describe(
+        self, draws: np.ndarray, prob: float, scales: str | Sequence[str] = "identity", noise: np.ndarray | float = 0.0
+    ) -> Columns:
+        """`noise` is a variance to add, as for a new response."""
+        estimate, (above, below) = draws[:, 0].astype(float), np.split(draws[:, 1:], 2, axis=1)
+        slopes, degrees = (above - below) / (2 * STEP), self.uncertainty.degrees
+        if self.sizes is None:
+            variances = np.square(slopes).sum(axis=1)
+        else:
+            slopes /= self.sizes
+            variances = ((slopes @ self.uncertainty.covariance) * slopes).sum(axis=1)
+        se = np.sqrt(variances.clip(0) + noise)
+        df = degrees(slopes) if callable(degrees) else np.full(len(se), float(degrees))
+        reach = stdtrit(df if callable(degrees) else degrees, (1 + prob) / 2) * se
+        lower, upper = estimate - reach, estimate + reach
+        for name, (forward, slope, inverse) in SCALES.items():
+            chosen = np.broadcast_to(np.array(scales) == name, se.shape) & (se > 0)
+            with np.errstate(all="ignore"):
+                center, half = forward(estimate[chosen]), slope(estimate[chosen]) * reach[chosen]
+                lower[chosen], upper[chosen] = inverse(center - half), inverse(center + half)
+        return {"estimate": estimate, "se": se, "lower": lower, "upper": upper, "df": df}
+
+
+def _both_ways(directions: np.ndarray) -> np.ndarray:
+    return STEP * np.concatenate([np.zeros((1, *directions.shape[1:])), directions, -directions])
+
+
+class Percentiles(Spread):
+    def __init__(self, optimum: Optimum, replicates: Replicates) -> None:
+        self.label, self.notes = replicates.label, replicates.notes
+        count = len(replicates.values["coef"])
+        self.values = {
+            key: np.concatenate([own, replicates.values.get(key, np.broadcast_to(own, (count, *own.shape[1:])))])
+            for key, own in optimum.values(optimum.point[None]).items()
+        }
+
+    def describe(self, draws: np.ndarray, prob: float, scales: str | Sequence[str] = "identity") -> Columns:
+        lower, upper = np.quantile(draws[:, 1:], [(1 - prob) / 2, (1 + prob) / 2], axis=1)
+        se, df = draws[:, 1:].std(axis=1, ddof=1), np.full(len(draws), np.inf)
+        return {"estimate": draws[:, 0], "se": se, "lower": lower, "upper": upper, "df": df}
