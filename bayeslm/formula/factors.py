@@ -40,7 +40,7 @@ def observed(name: str, values: pd.Series) -> Factor:
     """The levels that occur, in declared order for a categorical and else sorted."""
     codes, uniques = pd.factorize(values, sort=values.dtype != object)
     distinct = list(uniques.to_numpy() if uniques.dtype == np.float32 else uniques.tolist())
-    labels = [level_label(value) for value in distinct]
+    labels = [*map(str if uniques.dtype.kind in "iu" else level_label, distinct)]
     order: Sequence[int] = range(len(labels))
     if values.dtype == object:  # may mix numbers with text
         keys = [

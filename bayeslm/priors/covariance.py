@@ -60,15 +60,22 @@ def report_covariance(draws: np.ndarray, sd_names: Sequence[str], names: Sequenc
 
 
 @dataclass(frozen=True, eq=False)
+class Lkj(Correlation):
+    def log_density(self, factor: TensorVariable) -> TensorVariable:
+        """The log prior of the correlation matrix with this Cholesky factor, up to a constant."""
+        return 2 * (self.prior["eta"] - 1) * pt.log(pt.diagonal(factor)).sum()
+
+
+@dataclass(frozen=True, eq=False)
 class Covariance(Parameter):
-    """Sigma = diag(sd) R diag(sd), with a prior on each standard deviation and an LKJ prior on R.
+    """Sigma = diag(sd) R diag(sd), with a prior on each standard deviation and one on R.
 
     Without `bartlett`, or where a standard deviation is fixed or bounded, the coordinates are those of the parts.
     """
 
     key: str
     sd: Scalars
-    correlation: Correlation
+    correlation: Lkj
     bartlett: Bartlett | None = None
 
     @property
@@ -81,11 +88,11 @@ class Covariance(Parameter):
             sd, *of_sd = self.sd.constrain(x[: self.sd.size])
             factor, *of_factor = self.correlation.constrain(x[self.sd.size :])
             return _joined(sd, factor), of_sd[0] + of_factor[0], of_sd[1] + of_factor[1]
-        factor, logs, jacobian = self.bartlett.factor(x)
+        factor, _, jacobian = self.bartlett.factor(x)
         log_sd = pt.log(pt.square(factor).sum(axis=1)) / 2
         power = np.array([prior.power for prior in priors], dtype=float)
         log_prior = joint_log_density(priors, pt.exp(power * log_sd))
-        log_prior += 2 * (self.correlation.prior["eta"] - 1) * (logs - log_sd).sum()
+        log_prior += self.correlation.log_density(factor * pt.exp(-log_sd)[:, None])
         # d Sigma = prod(2 sd^order) d sd d R, and a prior may be on the variance.
         return factor @ factor.T, log_prior, jacobian + ((power - 1 - len(priors)) * log_sd).sum()
 

@@ -15,10 +15,11 @@ from bayeslm.priors.prior import Prior
 
 @dataclass(frozen=True, eq=False)
 class Autocorrelations(Parameter):
-    """The correlations at lags 0, 1, ..., with the LKJ density det(R)^(eta - 1) over the Toeplitz matrices R.
+    """The correlations at lags 0, 1, ..., m, which fill a Toeplitz matrix R.
 
     The coordinates are the inverse hyperbolic tangents of the partial autocorrelations, which keep R positive
-    definite. Under this prior they are independent: at lag j of m, Beta(b, b) on (-1, 1) with b = eta (m + 1 - j).
+    definite. A priori these are independent Beta(b, b) on (-1, 1). Either they are uniform, or `prior` is the LKJ
+    density det(R)^(eta - 1) over Toeplitz matrices, which makes b = eta (m + 1 - j) at lag j.
     """
 
     key: str
@@ -30,14 +31,19 @@ class Autocorrelations(Parameter):
         return len(self.names)
 
     @property
-    def _repeats(self) -> np.ndarray:
-        """How often each lag occurs above the diagonal of R."""
-        return np.arange(self.size, 0, -1.0)
+    def _shape(self) -> np.ndarray:
+        return self.prior["eta"] * np.arange(self.size, 0, -1) if self.prior.name == "LKJ" else np.ones(self.size)
+
+    @property
+    def _exponent(self) -> np.ndarray:
+        """The power of each 1 - partial^2 in the prior as it was stated."""
+        return (self.prior.get("eta", 1) - 1) * np.arange(self.size, 0, -1.0)
 
     def constrain(self, x: TensorVariable) -> tuple[TensorVariable, TensorVariable, TensorVariable]:
         x = x + 0.5 * np.eye(1, self.size)[0]
-        log_determinant = (2 * self._repeats * (np.log(2) + x - pt.softplus(2 * x))).sum()
-        return self._from_partial(pt.tanh(x)), (self.prior["eta"] - 1) * log_determinant, log_determinant
+        logs = 2 * (np.log(2) + x - pt.softplus(2 * x))
+        jacobian = ((self._shape - self._exponent) * logs).sum()
+        return self._from_partial(pt.tanh(x)), (self._exponent * logs).sum(), jacobian
 
     def _from_partial(self, partial: TensorVariable) -> TensorVariable:
         """The Durbin-Levinson recursion. `slopes` regress a value on those before it, the nearest first."""
@@ -51,7 +57,7 @@ class Autocorrelations(Parameter):
         return pt.concatenate([np.ones(1), correlations])
 
     def declare(self) -> TensorVariable:
-        shape = self.prior["eta"] * self._repeats
+        shape = self._shape
         correlations = self._from_partial(2 * pm.Beta(variable_name(f"{self.key}_partial"), shape, shape) - 1)
         for lag, name in enumerate(self.names, 1):
             pm.Deterministic(variable_name(name), correlations[lag])
@@ -62,8 +68,10 @@ class Autocorrelations(Parameter):
 
     def log_prior(self, draws: np.ndarray) -> dict[str, np.ndarray]:
         visits = np.arange(self.size + 1)
-        return {self.key: (self.prior["eta"] - 1) * np.linalg.slogdet(draws[:, abs(visits[:, None] - visits)])[1]}
+        return {
+            self.key: (self.prior.get("eta", 1) - 1) * np.linalg.slogdet(draws[:, abs(visits[:, None] - visits)])[1]
+        }
 
     def sample_prior(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        shape, partial = self.prior["eta"] * self._repeats, pt.vector(shape=(self.size,))
+        shape, partial = self._shape, pt.vector(shape=(self.size,))
         return Program([partial], [self._from_partial(partial)])(2 * rng.beta(shape, shape, (size, self.size)) - 1)[0]

@@ -17,7 +17,7 @@ from bayeslm.results.attendance import AttendanceMethods
 from bayeslm.results.completion import Completion
 from bayeslm.results.grid import Grid, grid_variables
 from bayeslm.results.marginal import MarginalMethods
-from bayeslm.results.tipping import Reanalysis, as_delta, dropouts, ordered_likelihood, shifts
+from bayeslm.results.tipping import Reanalysis, as_delta, check_arm, dropouts, ordered_likelihood, shifts
 from bayeslm.terms.groups import GroupTerm
 
 type Deltas = Sequence[float] | Mapping[Any, float | Sequence[float]]
@@ -95,7 +95,9 @@ class ImputationMethods(MarginalMethods, AttendanceMethods):
             )
         label, at = self._visit_values(likelihood, visit)
         grid = Grid(self.spec, factor, None, weights, at)
-        (factor,), wanted = grid.names, grid.differences(reference)
+        (factor,) = grid.names
+        check_arm(completion, factor)
+        wanted = grid.differences(reference)
         rows = wanted.matrix @ self.spec.coefficients.columns_at(self.spec.frame.new(grid.table)).matrix
         levels = [level for (level,) in grid.means.labels]
         treated = [level for level in levels if level != (levels[0] if reference is None else level_label(reference))]

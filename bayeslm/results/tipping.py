@@ -31,13 +31,15 @@ def as_delta(value: Any) -> float:
     return float(value)
 
 
-def dropouts(completion: Completion, arm: str, levels: list[str]) -> np.ndarray:
-    """For each of these levels of the column `arm`, 1 in the rows that follow a dropout: (rows, levels)."""
-    ordered_likelihood(completion)
+def check_arm(completion: Completion, arm: str) -> None:
     if arm not in (columns := completion.spec.formula.predictors):
         raise BayesLMError(f"The model has no column {arm!r}. {suggest(arm, columns)}")
     if not completion.is_subject_level(arm):
         raise BayesLMError(f"{arm} changes within subjects, so it cannot be the arm.")
+
+
+def dropouts(completion: Completion, arm: str, levels: list[str]) -> np.ndarray:
+    """For each of these levels of the column `arm`, 1 in the rows that follow a dropout: (rows, levels)."""
     factor = completion.frame.factor(quote_name(arm), unseen="extend")
     for level in levels:
         if level not in factor.levels:
@@ -61,6 +63,7 @@ def shifts(completion: Completion, delta: float | Mapping[Any, float], arm: str 
             which = f"Each of {', '.join(found)} has" if found else "No column of the subjects has"
             raise BayesLMError(f"{which} the levels {', '.join(levels)}. Check them, and name the column with arm=.")
         (arm,) = found
+    check_arm(completion, arm)
     return dropouts(completion, arm, levels) @ [*map(as_delta, delta.values())]
 
 

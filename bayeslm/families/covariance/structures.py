@@ -7,14 +7,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bayeslm.errors import BayesLMError
 from bayeslm.families.covariance.layout import Layout, distinct_rows, split_by
 from bayeslm.priors.book import POSITIVE, PriorBook
-from bayeslm.priors.correlation import Correlation
-from bayeslm.priors.covariance import Bartlett, Covariance, pair_names
+from bayeslm.priors.covariance import Bartlett, Covariance, Lkj, pair_names
 from bayeslm.priors.parameters import Parameter, Scalars, Symbols, Values, scalar, scale_prior
 from bayeslm.priors.prior import Prior
 from bayeslm.priors.toeplitz import Autocorrelations
-from bayeslm.priors.wishart import InverseWishart, scale_matrix
+from bayeslm.priors.wishart import InverseWishart, UniformMarginals, scale_matrix
+
+# LKJ(1) is the default while it narrows no interval by more than about 7%.
+LKJ_PULL = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +68,10 @@ class Arm:
         start = self.rough_sd(self.layout.visit, self.spreads)
         return Scalars(f"sigma[visit{self.suffix}]", self.sd_names, priors, start)
 
-    def lkj(self) -> tuple[str, Prior]:
-        """The key and the prior of a correlation matrix. The default is uniform over the valid ones."""
-        key, classes = f"cor(residual{self.suffix})", ["cor(residual)", f"cor({self.subject})", "cor"]
-        return key, self.book.choose(key, Prior("LKJ", 1), classes, accepts=["LKJ"])
+    @property
+    def correlation_keys(self) -> list[str]:
+        """The key of the correlation matrix, then the classes that cover it."""
+        return [f"cor(residual{self.suffix})", "cor(residual)", f"cor({self.subject})", "cor"]
 
 
 class Structure(ABC):
@@ -130,10 +133,13 @@ class Unstructured(Structure):
             bartlett = Bartlett((counts.mean() * start + scale) / (counts.mean() + nu), counts + nu)
             self.parameters = [InverseWishart(key, arm.sd_names, names, nu, scale, bartlett)]
             return
-        sds, (name, prior) = arm.sd_by_visit(), arm.lkj()
+        sds, (name, *classes) = arm.sd_by_visit(), arm.correlation_keys
+        default = Prior("LKJ", 1) if _lkj_pull(correlation, counts.mean()) < LKJ_PULL else Prior("UniformMarginals")
+        prior = arm.book.choose(name, default, classes, accepts=["LKJ", "UniformMarginals"])
+        kind, flat = (Lkj, prior) if prior.name == "LKJ" else (UniformMarginals, Prior("LKJ", 1))
         # Where a correlation rests on its prior, the prior's own coordinates are the more nearly normal.
         informed = Bartlett(start, counts) if pairs.min() > order + 2 else None
-        self.parameters = [Covariance(key, sds, Correlation(name, order, names, prior, correlation), informed)]
+        self.parameters = [Covariance(key, sds, kind(name, order, names, flat, correlation), informed)]
 
     def covariance(self, values: Symbols | Values, first: np.ndarray, second: np.ndarray) -> Any:
         return values[self.parameters[0].key][..., first, second]
@@ -143,6 +149,15 @@ class Unstructured(Structure):
         pairs, names = [f"both {a} and {b}" for a, b in apart], [f"cor[{a},{b}]" for a, b in apart]
         own = [(f"No subject has {_listed(pairs)}", f"the correlation {_listed(names)}")] if apart else []
         return super().unsupported(layout, visits) + own
+
+
+def _lkj_pull(correlation: np.ndarray, subjects: float) -> float:
+    """To first order, the share of the leading component's variance that LKJ(1) removes, against Jeffreys's prior.
+
+    The prior holds a factor sd^-order for each visit, so its weight grows as the square of the number of visits.
+    """
+    order = len(correlation)
+    return (order * np.linalg.eigvalsh(correlation)[-1] - order - 1) / max(subjects, 1)
 
 
 def _rough_covariance(arm: Arm) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -217,7 +232,14 @@ class Toeplitz(Stationary):
     is_ordered = True
 
     def parameter(self, arm: Arm) -> Parameter:
-        key, prior = arm.lkj()
+        key, *classes = arm.correlation_keys
+        if given := arm.book.find(key, *classes):
+            prior = arm.book.choose(key, given, classes, accepts=["LKJ"])
+        else:
+            key, uniform = arm.name("partial_rho"), Prior("Uniform", -1, 1)
+            prior = arm.book.choose(key, uniform, ["partial_rho"], (-1.0, 1.0), accepts=["Uniform"])
+            if prior.support != uniform.support:
+                raise BayesLMError(f"{key} takes only {uniform}. To shrink the correlations give 'cor' an LKJ prior.")
         return Autocorrelations(key, [f"rho[{lag}{arm.suffix}]" for lag in range(1, len(arm.visits))], prior)
 
     def correlation(self, value: Any, lags: np.ndarray) -> Any:
