@@ -12,9 +12,8 @@ from bayeslm.expressions import quote_name
 from bayeslm.factory.spec import Spec, specify
 from bayeslm.families.base import Family
 from bayeslm.formula import Formula, display
+from bayeslm.priors.book import FROZEN_DEFAULTS
 from bayeslm.priors.prior import Prior
-
-DEFAULTS = "default priors"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +34,17 @@ class Recipe:
     priors: Mapping[str, Prior]
     weights: str | None
     memory: Mapping[str, Any]
+    kernels: Mapping[str, Any] | None = None
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
         defaults = {name: prior.text() for name, prior in spec.book.in_force.items() if name in spec.book.defaults}
-        memory = deepcopy(spec.frame.memory) | {DEFAULTS: defaults}
-        return cls(spec.formula, spec.frame.source, spec.family, spec.book.given, spec.weights, memory)
+        memory = deepcopy(spec.frame.memory) | {FROZEN_DEFAULTS: defaults}
+        return cls(spec.formula, spec.frame.source, spec.family, spec.book.given, spec.weights, memory, spec.kernels)
 
     def build(self) -> Spec:
         frame = self.family.frame(self.formula, self.table, self.weights, deepcopy(dict(self.memory)))
-        return specify(self.formula, frame, self.family, self.priors, self.weights)
+        return specify(self.formula, frame, self.family, self.priors, self.weights, self.kernels)
 
     def on_rows(self, positions: np.ndarray, weights: np.ndarray | None = None) -> Self:
         """The model on these rows of `table`, and with these frequency weights if any are given.

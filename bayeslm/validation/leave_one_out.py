@@ -1,0 +1,102 @@
+"""Leave-one-out cross-validation by Pareto smoothed importance sampling (Vehtari, Gelman and Gabry, 2017)."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from bayeslm.errors import BayesLMError
+from bayeslm.inference.diagnostics import HARMLESS_WEIGHT, PARETO_K_LIMIT
+from bayeslm.inference.routes import Sample, whole_number
+from bayeslm.parallel import Failure
+from bayeslm.priors.parameters import Values
+from bayeslm.validation.pointwise import Pointwise, take_draws
+from bayeslm.validation.refits import log_mean_exp, refit
+from bayeslm.validation.scores import LeaveOneOut, by_copy, totals
+from bayeslm.validation.units import Units
+
+# Draws are thinned, to no fewer than ENOUGH_DRAWS, where all of them would take more densities than this.
+MOST_DENSITIES, ENOUGH_DRAWS, FEWEST_DRAWS = 5e7, 1000, 100
+# Past this many units, a Pareto tail is fitted only to weights that are not all harmless.
+MANY_UNITS = 2000
+# Weights that all lie below this multiple of their mean are even, whatever shape their tail has.
+EVEN_WEIGHT = 2.0
+
+
+def require_likelihood(units: Units) -> None:
+    if not units.response.is_likelihood:
+        raise BayesLMError(
+            f"In this family a {units.name} has no likelihood of its own. "
+            f"Use fit.kfold(), which scores the {units.response.measure} of rows that were left out."
+        )
+
+
+def thinned(sample: Sample, pointwise: Pointwise) -> Values:
+    affordable = max(MOST_DENSITIES / (len(sample.spec.frame) * pointwise.passes), ENOUGH_DRAWS)
+    return take_draws(sample.values, slice(None, None, max(int(sample.size / affordable), 1)))
+
+
+def leave_one_out(sample: Sample, units: Units, refits: int, executor: Any, progress: bool | None) -> LeaveOneOut:
+    require_likelihood(units)
+    refits = whole_number("refits", refits, 0)
+    if sample.size < FEWEST_DRAWS:
+        raise BayesLMError(f"loo() needs {FEWEST_DRAWS} draws or more, but the fit has {sample.size}. Ask for more.")
+    pointwise = Pointwise(sample.spec, units)
+    values = thinned(sample, pointwise)
+    size, is_large = len(values["coef"]), len(units.counts) > MANY_UNITS
+    effective = size if sample.convergence is None else np.fmin(sample.convergence.ess_bulk.mean(), size)
+    good_k = min(1 - 1 / np.log10(size), PARETO_K_LIMIT)
+    weigh = partial(_weigh, HARMLESS_WEIGHT if is_large else 1.0, max(effective / size, 0.05), good_k)
+    scores, fitted, k = pointwise.blocks(weigh, sample.spec, values).T
+
+    notes = pointwise.notes()
+    if size < sample.size:
+        notes.append(f"To save time, {size:,} of the {sample.size:,} draws were used.")
+    if np.isnan(k).any():
+        notes.append(f"Pareto k is left out for {np.isnan(k).sum():,} whose weights are too even to need smoothing.")
+    worst = np.argsort(-k)[: min(refits, (k > good_k).sum())]
+    outcomes, doubts = refit(sample, units, list(worst[:, None]), sample.seed, executor, progress)
+    mended = []
+    for unit, outcome in zip(worst, outcomes.each, strict=True):
+        if not isinstance(outcome, Failure):
+            scores[unit], k[unit] = outcome.scores.item(), 0.0
+            mended.append(unit)
+    if mended:
+        notes.append(f"{len(mended)} with Pareto k above {good_k:.2g} were scored by refitting without them.")
+    if left := int((k > good_k).sum()):
+        doubts.append(
+            f"Pareto k is above {good_k:.2g} for {left:,} of {len(k):,} {units.name} units, so elpd may be too high. "
+            f"Use kfold(), or loo(refits={left + len(mended)})."
+        )
+    doubts += [f"The fit failed a check. {problem}" for problem in sample.diagnostics.problems[:1]]
+    return LeaveOneOut(
+        **totals(units, scores[units.copies]),
+        p=float(units.counts @ (fitted - scores)),
+        n_samples=size,
+        warning=bool(doubts),
+        good_k=float(good_k),
+        pareto_k=by_copy(units, k[units.copies], "pareto_k"),
+        refitted=units.labels[mended].tolist(),
+        notes=notes,
+        problems=doubts,
+    )
+
+
+def _weigh(harmless: float, efficiency: float, good_k: float, log_likelihood: np.ndarray) -> np.ndarray:
+    """For each unit: its score when left out, its score in the fit, and Pareto k."""
+    least, size = log_likelihood.min(axis=1), log_likelihood.shape[1]
+    largest = 1 / np.exp(least[:, None] - log_likelihood).mean(axis=1)
+    scores, k = least + np.log(largest), np.full(len(least), np.nan)
+    rough = np.flatnonzero(largest > harmless)
+    # A tail of equal weights has no shape.
+    tied = (log_likelihood[rough] == least[rough, None]).sum(axis=1) >= min(size // 5, int(3 * size**0.5))
+    k[rough], rough = np.inf, rough[~tied]
+    if len(rough):
+        with np.errstate(all="ignore"):
+            log_weights, shapes = array_stats.psislw(log_likelihood[rough], r_eff=efficiency)
+        scores[rough] = log_mean_exp(log_weights + log_likelihood[rough]) + np.log(size)
+        k[rough] = np.where(np.isnan(shapes), np.inf, shapes)
+    k[(k > good_k) & (largest < EVEN_WEIGHT)] = np.nan
+    k[~np.isfinite(scores)] = np.inf
+    return np.column_stack([scores, log_mean_exp(log_likelihood), k])
