@@ -105,7 +105,8 @@ class _Builder:
         if not self.integrate:
             weights = [stated, *(symbols[term.key].flatten() for term in spec.terms)]
             self.log_terms.append(self.likelihood.log_density(Predictor(spec.offset, spec.bases, weights), symbols))
-        outputs = {owner.key: symbols[owner.key] for owner in (*spec.parameters, *spec.latents)}
+        keys = [*(parameter.key for parameter in spec.parameters), *(latent.key for latent in spec.latents)]
+        outputs = {key: symbols[key] for key in keys}
         outputs[coefficients.key] = coefficients.to_reported @ stated
         return Target(self.x, self.leading, pt.add(0.0, *self.log_terms), self.noise, outputs, self.alternatives)
 

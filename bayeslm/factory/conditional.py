@@ -250,7 +250,8 @@ class Conditional:
 
     def draw(self, noise: TensorVariable) -> Draw:
         """The weights for `size` standard normals. Zeros give the conditional mean."""
-        weights, penalty, latents = pt.as_tensor(np.zeros(0)), pt.as_tensor(np.float64(0)), {}
+        weights, penalty = pt.as_tensor(np.zeros(0)), pt.as_tensor(np.float64(0))
+        latents: dict[str, TensorVariable] = {}
         if self.dense_size:
             right = self.whitened + noise[: self.dense_size]
             standard = pt.linalg.solve_triangular(self.cholesky.T, right, lower=False, b_ndim=1)

@@ -51,8 +51,8 @@ class Spec:
     @property
     def parameters(self) -> list[Parameter]:
         """Everything but the coefficients and the latent weights. Terms may share a parameter."""
-        owners = (self.coefficients, self.likelihood, *self.latents)
-        return list({parameter.key: parameter for owner in owners for parameter in owner.parameters}.values())
+        owned = [self.coefficients.parameters, self.likelihood.parameters, *(each.parameters for each in self.latents)]
+        return list({parameter.key: parameter for some in owned for parameter in some}.values())
 
     @property
     def nobs(self) -> int:

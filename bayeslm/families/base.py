@@ -55,6 +55,8 @@ class Family(ABC):
     """A model of the response. Its fields are its options, as in `binomial(link='probit')`."""
 
     name: ClassVar[str]
+    # Whether its density is a mass, which cannot be compared with a density.
+    is_discrete: ClassVar[bool] = False
     # The special terms of a formula that it reads, such as `strata`.
     specials: ClassVar[frozenset[str]] = frozenset()
 

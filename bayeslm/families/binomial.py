@@ -45,6 +45,7 @@ class Bernoulli(RowFamily):
     """P(y = 1) = p, with link(p) = eta."""
 
     name: ClassVar[str] = "bernoulli"
+    is_discrete: ClassVar[bool] = True
 
     link: str = "logit"
 

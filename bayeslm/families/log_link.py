@@ -40,6 +40,7 @@ class LogLink(RowFamily):
 @dataclass(frozen=True)
 class Count(LogLink):
     padding: ClassVar[float] = 0.5
+    is_discrete: ClassVar[bool] = True
 
     def read(self, formula: Formula, frame: Frame) -> list[np.ndarray]:
         return [counts(frame, self.single_response(formula))]

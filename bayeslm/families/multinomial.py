@@ -30,6 +30,7 @@ class Multinomial(Family):
     """log(p_k / p_0) = eta_k. The response is a column of labels, or `cbind(...)` of one count for each class."""
 
     name: ClassVar[str] = "multinomial"
+    is_discrete: ClassVar[bool] = True
 
     def observe(self, data: Observed) -> Likelihood:
         return MultinomialLikelihood(self, data)

@@ -147,6 +147,6 @@ def judge(run: Run, reported: Mapping[str, np.ndarray], leading: int) -> Verdict
             problems.append(
                 f"The proposal does not cover the posterior (Pareto k {k:.2f}). Use method='auto' or 'nuts'."
             )
-    figures = (None if np.isnan(figure) else float(figure) for figure in (r_hat, bulk, tail))
-    diagnostics = Diagnostics(run.sampler, tuple(problems), (), *figures, divergences, bfmi, k, largest)
+    r_hat, bulk, tail = (None if np.isnan(figure) else float(figure) for figure in (r_hat, bulk, tail))
+    diagnostics = Diagnostics(run.sampler, tuple(problems), (), r_hat, bulk, tail, divergences, bfmi, k, largest)
     return Verdict(diagnostics, table.iloc[: len(reported)], len(problems) > mixing_problems, bool(slow))

@@ -148,4 +148,5 @@ class Sampler:
 
         statistics = {name: as_chains(name) for name in records[0]}
         work = ensemble.steps_taken * (self.target.slope.overhead + len(ensemble.points) * self.target.slope.cost)
+        ensemble.steps_taken = 0
         return Run("Hamiltonian Monte Carlo", statistics.pop("points"), statistics, work=work)

@@ -71,7 +71,7 @@ def approximate(target: Target, rng: np.random.Generator) -> list[Approximation]
         )
     scale = np.minimum(_scales(target, origin if not starts[0].any() else starts[0]), 1.0)
     modes: list[Approximation] = []
-    for start in chain(starts, _alternative_starts(target, modes)):
+    for start in chain(starts, _alternative_starts(target, slopes, scale, modes)):
         point, height = _climb(slopes, start, scale, modes)
         if _is_new(point, height, modes):
             scale = _scales(target, point)
@@ -82,15 +82,20 @@ def approximate(target: Target, rng: np.random.Generator) -> list[Approximation]
     return [mode for mode in modes if mode.log_mass > modes[0].log_mass - 12]
 
 
-def _alternative_starts(target: Target, modes: list[Approximation]) -> Iterator[np.ndarray]:
+def _alternative_starts(
+    target: Target, slopes: Slopes, scale: np.ndarray, modes: list[Approximation]
+) -> Iterator[np.ndarray]:
     """Starts with one parameter moved along its trials: all of a few, and of a fine scan the highest peaks."""
     for first, trials in target.alternatives:
-        scan = len(trials) > STARTS
+        scan, own = len(trials) > STARTS, first + np.arange(trials.shape[1])
         points = np.tile(max(modes, key=lambda mode: mode.log_mass).mean * scan, (len(trials), 1))
-        points[:, first : first + trials.shape[1]] = trials
+        points[:, own] = trials
         heights = np.pad(target.log_density(points), 1, constant_values=-np.inf)
         peaks = (heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]) if scan else np.isfinite(heights[1:-1])
-        yield from points[peaks][np.argsort(-heights[1:-1][peaks])[: 2 * STARTS]]
+        # The others adjust first: while sigma is still large, a short length scale would slide back to a long one.
+        held = np.where(np.isin(np.arange(target.size), own), 0, scale)
+        for point in points[peaks][np.argsort(-heights[1:-1][peaks])[: 2 * STARTS]]:
+            yield _climb(slopes, point, held, [])[0]
 
 
 def _slopes(target: Target) -> Slopes:

@@ -9,10 +9,12 @@ from bayeslm.inference.laplace import Approximation
 from bayeslm.inference.run import Effort, Request, Run
 
 WARMUP = 300
+# After a hand-over, trees are kept shallow enough to end within this much work: a minute or two.
+HANDOVER_WORK = 1.2e11
 STATISTICS = ("diverging", "energy", "n_steps", "depth", "maxdepth_reached", "step_size")
 
 
-def sample(target: Target, modes: list[Approximation], request: Request, effort: Effort) -> Run:
+def sample(target: Target, modes: list[Approximation], request: Request, effort: Effort, bounded: bool) -> Run:
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
@@ -20,7 +22,7 @@ def sample(target: Target, modes: list[Approximation], request: Request, effort:
     warmup, draws = WARMUP * effort.warmup, request.draws * effort.thinning
     unwhiten = np.linalg.inv(metric.spread(np.eye(size))) if len(modes) > 1 and size <= 1000 else None
     homes = [mode for mode in modes if mode.log_mass > metric.log_mass - 4]
-    finished = 0
+    finished, work_per_step = 0, request.chains * (warmup + draws) * (target.slope.overhead + target.slope.cost)
 
     def log_density(z: np.ndarray) -> tuple[float, np.ndarray]:
         values, gradients = target.log_density_and_gradient(metric.mean + metric.spread(z[None]))
@@ -48,6 +50,7 @@ def sample(target: Target, modes: list[Approximation], request: Request, effort:
         cores=1,
         seed=int(request.rng.integers(2**31)),
         target_accept=effort.acceptance,
+        maxdepth=int(np.clip(np.log2(HANDOVER_WORK / work_per_step), 5, 10)) if bounded else 10,
         save_warmup=False,
         progress_bar=False,
         blocking=False,
@@ -66,7 +69,7 @@ def sample(target: Target, modes: list[Approximation], request: Request, effort:
         return values.reshape(request.chains, request.draws, effort.thinning, *values.shape[2:])
 
     statistics = {name: grouped(trace["sample_stats"][name].to_numpy()) for name in STATISTICS}
-    work = statistics["n_steps"].sum() * (target.slope.overhead + target.slope.cost)
+    work = statistics["n_steps"].mean() * work_per_step
     kept = {
         name: values.any(axis=2) if values.dtype == bool else values[:, :, -1] for name, values in statistics.items()
     }

@@ -27,8 +27,8 @@ from bayeslm.priors.parameters import Values
 METHODS = ("auto", "exact", "batch", "nuts")
 # Below this share of effective proposals, Hamiltonian moves are both cheaper and safer.
 EFFICIENCY_NEEDED = 0.2
-# A run is not repeated with more effort if it already cost this much: a minute or two.
-MENDING_WORK = 1.5e11
+# A sampler is not run again once it has spent this much work, about half a minute, and thrice its first run's.
+MENDING_WORK = 3e10
 # A standardised weight this far out at the mode shows that the coordinates were made at a poor first guess.
 FAR_FROM_CENTRE = 3.0
 REFINEMENTS = 3
@@ -152,7 +152,7 @@ class _Attempts:
         if method != "nuts" and not passed:
             passed = self._mend("batch", hamiltonian.Sampler(target, modes, request).run, tries=4)
         if method != "batch" and not passed:
-            self._mend("nuts", partial(nuts.sample, target, modes, request), tries=3 if method == "nuts" else 2)
+            self._mend("nuts", partial(nuts.sample, target, modes, request, bounded=method == "auto"), tries=3)
         assert self.best is not None
         sample = self.best[1]
         return replace(sample, diagnostics=replace(sample.diagnostics, history=tuple(self.history)))
@@ -160,14 +160,16 @@ class _Attempts:
     def _mend(self, method: str, sampler: Callable[[Effort], Run], tries: int) -> bool:
         """Run a sampler, with more effort after each failure. Returns whether a run passed."""
         effort = Effort(acceptance=0.95 if self.history and method == "nuts" else 0.85)
+        spent: list[float] = []
         for _ in range(tries):
             run = sampler(effort)
+            spent.append(run.work)
             verdict = self._keep(method, run)
             if not (verdict.bad_geometry or verdict.slow_mixing):
                 return True
             findings = (problem.split(". ")[0] for problem in verdict.diagnostics.problems)
             self.history.append(f"{run.sampler}: {'; '.join(findings)}.")
-            if run.work > MENDING_WORK:
+            if sum(spent) > max(MENDING_WORK, 3 * spent[0] * (method == "batch")):
                 break
             if verdict.bad_geometry:
                 effort = replace(effort, acceptance=1 - (1 - effort.acceptance) / 4, warmup=2)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import pytensor
@@ -116,7 +116,7 @@ class _Rows:
             return np.concatenate([self.evaluate(part, gradient) for part in parts])
         shares = [self.blocks[first : first + BLOCKS_A_THREAD] for first in range(0, len(self.blocks), BLOCKS_A_THREAD)]
         worthwhile = len(shares) > 1 and len(vectors) > 4
-        return sum(map_threads(lambda blocks: self._total(blocks, vectors, gradient), shares, worthwhile))
+        return reduce(np.add, map_threads(lambda blocks: self._total(blocks, vectors, gradient), shares, worthwhile))
 
     def _total(self, blocks: Sequence[_Block], vectors: np.ndarray, gradient: bool) -> np.ndarray:
         dense = np.column_stack([vectors[:, : self.dense_width], np.ones(len(vectors))])

@@ -325,7 +325,7 @@ def _blockwise(op: Blockwise, node: Apply, operands: list[Value], output: int) -
     # The stack joins the axis of draws, and the core operation's own rule does the rest.
     shared = [operand.constant and np.prod(operand.shape[:depth]) == 1 for operand in operands]
     members = [
-        Value(position, operand.example[(slice(None), *[0] * depth)], constant)
+        Value(position, operand.example.reshape(np.prod(operand.shape[:depth]), *operand.shape[depth:])[:1], constant)
         for position, (operand, constant) in enumerate(zip(operands, shared, strict=True))
     ]
     found = step_for(op.core_op, core, members, output)

@@ -27,11 +27,7 @@ class Estimates:
     """Posterior draws, and the questions that need nothing else. `Posterior` adds the rest."""
 
     def __init__(self, sample: Sample) -> None:
-        self.sample = sample
-
-    @property
-    def spec(self) -> Spec:
-        return self.sample.spec
+        self.sample, self.spec = sample, sample.spec
 
     @property
     def method(self) -> str:
@@ -131,7 +127,7 @@ class Estimates:
         prediction = self._prediction(data, kind, groups, seed)
         draws = self.sample.by_chain(prediction.draws().T)
         axes = map(np.arange, draws.shape[:2])
-        coords = dict(zip(("chain", "draw"), axes, strict=True))
+        coords: dict[str, Any] = dict(zip(("chain", "draw"), axes, strict=True))
         coords |= {"row": prediction.frame.index.to_flat_index().to_numpy(), "outcome": list(prediction.outcomes)}
         array = xr.DataArray(draws, coords, dims=list(coords), name=kind)
         return array.squeeze("outcome", drop=True) if prediction.outcomes == ("",) else array

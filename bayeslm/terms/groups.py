@@ -110,7 +110,7 @@ class GroupTerm(Term):
         used, rows = np.unique(factor.codes, return_inverse=True)
         weights = values[self.key].take(np.minimum(used, self.levels - 1), axis=2).T.copy()  # (used, width, draws)
         unseen = np.flatnonzero(used >= self.levels)
-        factors = self.factors(values) if len(unseen) else None
+        factors = self.factors(values)
         for position in unseen:
             noise = population.generator(self.key, factor.levels[used[position]]).standard_normal(weights.shape[1:])
             weights[position] = np.einsum("skl,ls->ks", factors, noise)
