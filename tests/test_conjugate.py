@@ -207,6 +207,7 @@ def test_every_route_matches_the_closed_form(case, method):
         ("y ~ x", "gaussian", SCALED | {"sigma": "InverseGamma(2, 1)"}),
         ("y ~ x", "gaussian", {"x": "TruncatedNormal(0, 1, lower=0)", "sigma": 1}),
         ("y ~ x + (1 | g)", "gaussian", NIG),
+        ("cbind(y, v) ~ x", "gaussian", {"Intercept": "Flat()", "coef": "Flat()"}),
         ("cbind(y, v, u) ~ x", "gaussian", WISHART | {"v~x": "ScaledNormal(0, 7)"}),
     ],
 )

@@ -61,7 +61,9 @@ def test_power_scaling_matches_the_beta_posterior():
     fit = bl.fit("y ~ 1", FLIPS, "bernoulli", {"p": "Beta(5, 15)"}, seed=1, draws=5000)
     row = fit.sensitivity().loc["p"]
     assert row["prior"] == pytest.approx(slope_of_distance(fit, lambda a: stats.beta(4 * a + 8, 14 * a + 4)), rel=0.1)
-    assert row["likelihood"] == pytest.approx(slope_of_distance(fit, lambda a: stats.beta(5 + 7 * a, 15 + 3 * a)), rel=0.1)
+    assert row["likelihood"] == pytest.approx(
+        slope_of_distance(fit, lambda a: stats.beta(5 + 7 * a, 15 + 3 * a)), rel=0.1
+    )
     assert ("conflict" in row["diagnosis"], row["driver"], row["reliable"]) == (True, "p", True)
 
 

@@ -34,6 +34,8 @@ def describe(distribution: Any, prob: float, interval: str) -> dict[str, float]:
         mean, variance = (
             value if distribution.args[0] > least else np.inf for value, least in ((mean, 0.5), (variance, 1))
         )
+    if kind == "t" and distribution.args[0] <= 1:
+        mean, variance = np.nan, np.inf
     lower, upper = bounds(distribution.ppf, prob, "eti" if kind in ("norm", "t") else interval)
     return {"mean": mean, "sd": np.sqrt(variance), "median": distribution.median(), "lower": lower, "upper": upper}
 

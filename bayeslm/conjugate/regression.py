@@ -206,7 +206,7 @@ class UnknownCovariance(_Regression):
         if keys == ["sigma"] and "sigma**2" in in_force:
             conjugate = in_force["sigma**2"].name == "InverseGamma"
         else:
-            conjugate = keys == ["Sigma"] and not np.isnan(np.asarray(spec.likelihood.observed)).any()
+            conjugate = "Sigma" in in_force and not np.isnan(np.asarray(spec.likelihood.observed)).any()
         coefficients, count = spec.coefficients, len(spec.coefficients.sites)
         if not conjugate or any(prior.name not in ("ScaledNormal", "Flat") for prior in coefficients.priors):
             return False

@@ -56,7 +56,7 @@ def sensitivity(sample: Sample, quantities: Mapping[str, np.ndarray], by_prior: 
         table.loc[sensitive, "driver"] = np.array(list(priors))[influence(draws[sensitive], priors).argmax(axis=1)]
 
     notes = [f"Power-scaling sensitivity; {THRESHOLD} or more is notable. driver: the prior that matters most."]
-    reliable = np.full(len(table), True)
+    reliable = np.full(len(table), sample.diagnostics.ok)
     # Only where the prior matters does the diagnosis turn on the likelihood.
     for (name, scaling), decides in zip(scalings.items(), (True, sensitive), strict=True):
         noise = NOISE * scaling.density.std() / np.sqrt(sample.diagnostics.ess_bulk or sample.size)
