@@ -13,6 +13,7 @@ from pymc.distributions import continuous
 from pymc.logprob.utils import ParameterValueError
 from pytensor.compile.mode import Mode
 from pytensor.tensor import TensorVariable
+from scipy.stats import norm
 
 from bayeslm.errors import BayesLMError
 from bayeslm.expressions import parse_call, suggest
@@ -145,6 +146,8 @@ class Prior:
     def log_density(self, values: np.ndarray) -> np.ndarray:
         """The log density as it was stated, not renormalised for truncation."""
         values = np.asarray(values, dtype=float)
+        if self.name == "Normal" and self.gaussian is not None:  # there may be hundreds, and a graph for each is slow
+            return norm.logpdf(values, self.gaussian[0], self.gaussian[1] ** -0.5)
         lower, upper = self.support
         density = _density(self)(values.ravel())[0].reshape(values.shape)
         return np.where((values >= lower) & (values <= upper), density, -np.inf)
