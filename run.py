@@ -24,12 +24,13 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 def find_python() -> str:
     """The path of a Python that is 3.12 or later."""
     probe = "import sys; sys.version_info >= (3, 12) and print(sys.executable)"
+    # pyenv's shims read the project's .python-version only if asked from its folder, with no version inherited.
+    environment = {key: value for key, value in os.environ.items() if key not in ("PYENV_VERSION", "PYENV_DIR")}
     for name in (sys.executable, "python3.12", "python3.13", "python3.14", "python3"):
         if shutil.which(name):
-            # Asked from the project's folder, where pyenv's shims read .python-version.
-            found = subprocess.run([name, "-c", probe], cwd=ROOT, capture_output=True, text=True).stdout.strip()
-            if found:
-                return found
+            answer = subprocess.run([name, "-c", probe], cwd=ROOT, env=environment, capture_output=True, text=True)
+            if answer.stdout.strip():
+                return answer.stdout.strip()
     sys.exit(
         f"bayeslm needs Python 3.12 or later. This is Python {sys.version.split()[0]}, and none newer is on PATH.\n"
         "Install Python 3.12 (with pyenv: pyenv install 3.12), then run this command again."

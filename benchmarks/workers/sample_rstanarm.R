@@ -17,7 +17,7 @@ fitter <- if (has("\\bs\\(")) stan_gamm4 else if (has("\\|")) stan_glmer else st
 for (request in job$fits) {
   data <- read_data(request$data)
   run <- timed(fitter(
-    as.formula(job$formula), data = data, family = family, QR = isTRUE(job$qr), mean_PPD = FALSE,
+    as.formula(job$formula), data = data, family = family, QR = isTRUE(job$qr),
     chains = job$chains, iter = 2 * job$draws, cores = job$cores, seed = request$seed, refresh = 0
   ))
   draws <- as.matrix(run$result)  # chain after chain
