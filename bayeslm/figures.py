@@ -80,10 +80,12 @@ def legend(figure: Figure, entries: Sequence[tuple[Any, object]], title: object 
     figure.legend(handles, labels, loc="outside upper center", ncols=columns, **options)
 
 
-def draw_intervals(axes: Axes, table: pd.DataFrame, reference: float | None = None, center: str = "mean") -> None:
+def draw_intervals(
+    axes: Axes, table: pd.DataFrame, reference: float | None = None, center: str = "mean", labelled: bool = True
+) -> None:
     """Each row's estimate and interval, from the top down, labelled by the table's index."""
     rows = np.arange(len(table))
-    crowded = len(table) > 60
+    crowded = not labelled
     if reference is not None:
         axes.axvline(reference, color=GREY, linewidth=0.8)
     axes.hlines(rows, table["lower"], table["upper"], color=BLUE, linewidth=0.6 if crowded else 1.8, alpha=0.75)
@@ -129,6 +131,6 @@ def ratio_axis(axes: Axes, name: str) -> None:
     axis = getattr(axes, f"{name}axis")
     decades = np.ptp(np.log10(axis.get_view_interval()))
     steps = (1, 2, 5) if decades < 3 else (1,)
-    axis.set_major_locator(MaxNLocator(6) if decades < 0.8 else LogLocator(subs=steps, numticks=9))
+    axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]) if decades < 0.8 else LogLocator(subs=steps, numticks=9))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter("{x:g}")

@@ -32,6 +32,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=".bayeslm-", dir=target.parent) as folder:
             scratch = Path(folder, target.name)
             yield scratch
+            with scratch.open("r+b") as file:  # so that a power cut cannot leave the new name on an empty file
+                os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, scratch)
             scratch.replace(target)

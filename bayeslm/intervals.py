@@ -16,9 +16,10 @@ from bayeslm.markup import Grid, latex, markdown
 
 KINDS = {"eti": "equal-tailed", "hdi": "highest-density"}
 # Columns that are in the units of the estimate, and so share its digits.
-IN_UNITS = ("mean", "sd", "median", "estimate", "se", "observed", "lower", "upper")
+IN_UNITS = ("mean", "sd", "median", "estimate", "se", "observed", "lower", "upper", "ci_lower", "ci_upper")
 PROBABILITIES = ("probability", "p_positive", "p_benefit", "p_above_one", "p_direction", "p_rope")
 STYLES = {"ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f", "mcse": ".2g", "prior": ".3f", "likelihood": ".3f"}
+STYLES |= {"share": ".1%", "edf": ".1f", "shift": ".2f", "df": ".1f", "statistic": ".2f", "p": ".2g"}
 # What a spreadsheet would run: text that starts like a formula and is not a plain number.
 _FORMULA = re.compile(r"(?![-+]\d+\.?\d*\Z)(?:\s*[-=+@]|[\t\r])")
 

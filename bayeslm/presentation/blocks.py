@@ -38,8 +38,9 @@ def text_table(columns: Mapping[str, Sequence[Any]], most: int | None = None) ->
     return table_block(Table(pd.DataFrame(columns).set_index(next(iter(columns)))), most)
 
 
-def equation_blocks(spec: Spec) -> list[Block]:
-    lines = describe(spec)["Model"]
+def equation_blocks(spec: Spec, said: Sequence[str]) -> list[Block]:
+    """The model's equations and the remarks on them, but for those that are `said` elsewhere."""
+    lines = [line for line in describe(spec)["Model"] if line not in said]
     return [("equations", lines[:2]), *(("text", line) for line in lines[2:])]
 
 
@@ -53,9 +54,9 @@ def verdict_block(diagnostics: Diagnostics) -> Block:
     return "passed" if diagnostics.ok else "failed", [diagnostics.verdict, *diagnostics.problems]
 
 
-def model_blocks(spec: Spec) -> list[Block]:
-    """The model in a notebook, without its notes."""
-    blocks: list[Block] = [("heading", f"{spec.formula.text}  [{spec.family}]"), *equation_blocks(spec)]
+def model_blocks(spec: Spec, said: Sequence[str]) -> list[Block]:
+    """The model in a notebook, without the notes that are `said` below it."""
+    blocks: list[Block] = [("heading", f"{spec.formula.text}  [{spec.family}]"), *equation_blocks(spec, said)]
     sections = describe(spec)
     blocks += [
         ("text", f"{title}: {'; '.join(sections[title])}")

@@ -51,7 +51,7 @@ def _simulated(fit: Any, prob: float) -> Check:
     finding = "New data sets were simulated from the fit, at the same predictors."
     finding += " They keep each group's fitted effects." * bool(fit.spec.formula.groups) + sampling_note(fit)
     if missed := surprises(statistics):
-        finding += f" They seldom match the data in: {listed(missed)}. Conclusions that depend on this need care."
+        finding += f" They seldom match the observed {listed(missed)}. Conclusions that depend on this need care."
     else:
         finding += " None of the features in the table sets the observed data clearly apart from them."
     if isinstance(likelihood, RepeatedLikelihood) and len(likelihood.subjects) * len(likelihood.visits) > len(

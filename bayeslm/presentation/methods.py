@@ -107,4 +107,5 @@ class PresentationMethods(Estimates):
     def _repr_html_(self) -> str:
         said = [f"Warning: {problem}" for problem in self.diagnostics.problems]
         estimates = table_block(self.summary().without_notes(said), most=120)
-        return render("cell.html", items=[*model_blocks(self.spec), estimates, verdict_block(self.diagnostics)])
+        blocks = [*model_blocks(self.spec, self.notes()), estimates, verdict_block(self.diagnostics)]
+        return render("cell.html", items=blocks)

@@ -6,4 +6,5 @@ from bayeslm.presentation.blocks import model_blocks, render
 
 class ModelPresentation(Specified):
     def _repr_html_(self) -> str:
-        return render("cell.html", items=[*model_blocks(self.spec), *(("note", note) for note in self.spec.notes)])
+        notes = self.spec.notes
+        return render("cell.html", items=[*model_blocks(self.spec, notes), *(("note", note) for note in notes)])

@@ -5,7 +5,14 @@ from collections.abc import Iterable
 from importlib.metadata import version
 
 from bayeslm import __version__
-from bayeslm.inference.diagnostics import BFMI_NEEDED, ESS_NEEDED, PARETO_K_LIMIT, R_HAT_LIMIT, Diagnostics
+from bayeslm.inference.diagnostics import (
+    BFMI_NEEDED,
+    ESS_NEEDED,
+    HARMLESS_WEIGHT,
+    PARETO_K_LIMIT,
+    R_HAT_LIMIT,
+    Diagnostics,
+)
 from bayeslm.intervals import interval_name
 from bayeslm.results.estimates import Estimates
 
@@ -27,19 +34,16 @@ def checks(found: Diagnostics) -> dict[str, list[str]]:
     """The columns of a table of the checks that apply."""
     divergences = None if found.bfmi is None else found.divergences
     enough = f"{ESS_NEEDED} or more"
+    coverage = ("Pareto k", found.pareto_k, ".2f", f"{PARETO_K_LIMIT} or less")
+    if (found.pareto_k or 0) > PARETO_K_LIMIT and (found.largest_weight or HARMLESS_WEIGHT) < HARMLESS_WEIGHT:
+        coverage = ("largest weight over their mean", found.largest_weight, ".1f", f"under {HARMLESS_WEIGHT:g}")
     rows = [
         ("Do the chains agree?", "largest R-hat", found.r_hat, ".3f", f"{R_HAT_LIMIT} or less"),
         ("Are there enough draws for the means?", "smallest bulk ESS", found.ess_bulk, ",.0f", enough),
         ("Are there enough for the intervals?", "smallest tail ESS", found.ess_tail, ",.0f", enough),
         ("Could the sampler follow the posterior?", "divergences", divergences, "d", "none"),
         ("Did it reach the tails?", "smallest BFMI", found.bfmi, ".2f", f"{BFMI_NEEDED} or more"),
-        (
-            "Do the proposals cover the posterior?",
-            "Pareto k",
-            found.pareto_k,
-            ".2f",
-            f"{PARETO_K_LIMIT} or less, unless no weight is large",
-        ),
+        ("Do the proposals cover the posterior?", *coverage),
     ]
     kept = [(ask, f"{name} {value:{style}}", aim) for ask, name, value, style, aim in rows if value is not None]
     return {name: [row[position] for row in kept] for position, name in enumerate(("question", "found", "wanted"))}
@@ -68,6 +72,7 @@ def methods(fit: Estimates, prob: float, interval: str) -> str:
         f"The priors were {listed(given) if given else defaults}"
         + f"; the others were {defaults}" * bool(given and spec.book.defaults)
         + ".",
+        *spec.likelihood.notes(),
         sampling(fit),
     ]
     if found.r_hat is not None and found.ess_bulk is not None and found.ess_tail is not None:

@@ -85,6 +85,14 @@ class Questions:
                 answers.append(Answer(kind, f"{title} {arguments['factor']}{within}", table, arguments))
         return answers
 
+    def contrast_draws(self, fit: Any) -> dict[str, np.ndarray]:
+        """The draws of every contrast, by a label that names it in full."""
+        return {
+            ", ".join(label) if isinstance(label, tuple) else label: draws
+            for arguments in self._arguments("contrasts")
+            for label, draws in fit.contrast_draws(**{k: v for k, v in arguments.items() if k != "benefit"}).items()
+        }
+
     def _arguments(self, kind: str) -> list[dict[str, Any]]:
         asked = getattr(self, kind)
         if not (isinstance(asked, list | tuple) and all(isinstance(item, str | Mapping) for item in asked)):

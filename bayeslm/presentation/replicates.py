@@ -11,6 +11,7 @@ from bayeslm.families.covariance.layout import split_by
 from bayeslm.families.covariance.repeated import RepeatedLikelihood
 from bayeslm.families.log_link import Count
 from bayeslm.families.multinomial import Multinomial
+from bayeslm.formula import display
 from bayeslm.intervals import Table, describe
 from bayeslm.priors.parameters import Values
 from bayeslm.results.estimates import Estimates
@@ -66,19 +67,19 @@ class Replicates:
             simulated[:, part] = likelihood.simulate(eta[:, part], values, frame.take(part), rng)
         assert likelihood.observed is not None
         observed, response = likelihood.observed[:, rows], spec.formula.response
-        labels = [outcome or response.text for outcome in likelihood.outcomes]
+        labels = [outcome or display(response.text) for outcome in likelihood.outcomes]
         kind, trials = "amounts", np.ones(len(rows))
         if isinstance(spec.family, Multinomial):
             kind, trials = "shares", observed.sum(axis=0)
         elif isinstance(spec.family, Bernoulli):
-            kind, labels = "shares", [response.arguments[0]]
+            kind, labels = "shares", [display(response.arguments[0])]
             trials = spec.family.trials(likelihood.columns)[rows]
         elif isinstance(spec.family, Count):
             kind = "counts"
         elif isinstance(likelihood, RepeatedLikelihood) and likelihood.visits:
             visits, codes, sizes = np.unique(likelihood.layout.visit[rows], return_inverse=True, return_counts=True)
             if len(visits) <= MOST_VISITS and sizes.min() >= FEWEST_AT_A_VISIT:
-                labels = [f"{response.text} at {likelihood.visit_name} {likelihood.visits[v]}" for v in visits]
+                labels = [f"{labels[0]} at {likelihood.visit_name} {likelihood.visits[v]}" for v in visits]
                 observed = np.where(np.arange(len(visits))[:, None] == codes, observed, np.nan)
                 simulated = np.broadcast_to(simulated, (len(visits), *simulated.shape[1:]))
         return cls(kind, labels, observed, likelihood.mean(eta, values).mean(axis=-1), simulated, trials)
@@ -92,7 +93,7 @@ class Replicates:
             for name, statistic in self._features().items():
                 found, *others = statistic(both)
                 above = np.mean(np.greater(others, found)) + np.mean(np.equal(others, found)) / 2
-                key = name if len(self.labels) == 1 else f"{label}: {name}"
+                key = name if len(self.labels) == 1 else f"{name} of {label}"
                 rows[key] = {"observed": found, **describe(np.array(others), prob), "probability": above}
         table = pd.DataFrame(rows).T.astype(float)[["observed", "mean", "lower", "upper", "probability"]]
         return Table(table).noted(
@@ -113,8 +114,8 @@ class Replicates:
         if self.kind == "shares":
             grouped = {"sd of the rows' shares": spread, "rows with none": zeros} if self.trials.max() > 1 else {}
             return {"mean share": mean, **grouped}
-        lowest = {"share of zeros": zeros} if self.kind == "counts" else {"smallest": lambda y: y.min(axis=0)}
-        return {"mean": mean, "sd": spread, **lowest, "largest": lambda y: y.max(axis=0)}
+        lowest = {"share of zeros": zeros} if self.kind == "counts" else {"minimum": lambda y: y.min(axis=0)}
+        return {"mean": mean, "sd": spread, **lowest, "maximum": lambda y: y.max(axis=0)}
 
 
 def surprises(statistics: Table) -> list[str]:

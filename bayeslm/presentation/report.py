@@ -13,6 +13,7 @@ from bayeslm.factory.description import describe
 from bayeslm.families.covariance.likelihood import SubjectLikelihood
 from bayeslm.families.cox import CoxLikelihood
 from bayeslm.figures import Figure
+from bayeslm.formula import display
 from bayeslm.intervals import Table, check_interval
 from bayeslm.presentation import prose
 from bayeslm.presentation.blocks import (
@@ -64,7 +65,7 @@ class Report:
             }
         return render(
             "report.html",
-            title=title or f"A model of {spec.formula.response.text}",
+            title=title or f"A model of {display(spec.formula.response.text)}",
             description=description,
             opening=self._opening(),
             sections={name: blocks for name, blocks in sections.items() if blocks},
@@ -102,7 +103,7 @@ class Report:
 
     def _model(self) -> list[Block]:
         spec = self.fit.spec
-        blocks = equation_blocks(spec)
+        blocks = equation_blocks(spec, self._said)
         if references := describe(spec).get("Reference levels"):
             blocks.append(("text", f"Reference levels: {'; '.join(references)}"))
         blocks += [("heading", "Priors"), prior_block(spec, MOST_ROWS)]
@@ -113,7 +114,8 @@ class Report:
     def _answers(self) -> list[Block]:
         blocks: list[Block] = []
         for answer in self.questions.answers(self.fit, self.prob, self.interval):
-            blocks += [("heading", answer.title), self._table(answer.table, None)]
+            brief = answer.table.drop(columns=["median", "ess_bulk", "ess_tail", "r_hat"], errors="ignore")
+            blocks += [("heading", answer.title), self._table(brief, None)]
             if answer.kind != "probabilities" and len(answer.table) > 1:
                 blocks.append(_figure(answer.title, marginal.draw_answer(self.fit, answer)))
         return blocks
@@ -170,13 +172,14 @@ class Report:
 
     def _sensitivity(self) -> list[Block]:
         fit = self.fit
-        table = fit.sensitivity()
+        table = fit.sensitivity(self.questions.contrast_draws(fit) | fit.parameters)
         sensitive = table[table["diagnosis"] != "ok"]
-        finding = (
-            f"The priors bear on {prose.listed(sensitive.index)}. Other reasonable priors could change those results."
-            if len(sensitive)
-            else "No result is sensitive to the priors."
-        )
+        if len(sensitive):
+            finding = f"The priors bear on {prose.listed(sensitive.index)}. Other priors could change those results."
+        elif table["reliable"].all():
+            finding = "No result is sensitive to the priors."
+        else:
+            finding = "No result appears sensitive to the priors, but this check is unreliable here."
         how = "The priors, and then the likelihood, were given slightly more and less weight to see what moves."
         blocks: list[Block] = [("text", f"{how} {finding}")]
         if len(sensitive):

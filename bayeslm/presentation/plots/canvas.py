@@ -15,7 +15,9 @@ from bayeslm.results.estimates import Estimates
 
 type Names = str | Sequence[str] | None
 
-DEFAULT_PANELS, MOST_PANELS = 8, 60
+# By default a figure has at most this many panels, or labelled rows.
+PANELS, MOST_LABELS = 8, 40
+MOST_NAMED = 100
 
 
 def chosen(given: Names, known: Collection[str], what: str) -> list[str]:
@@ -35,13 +37,15 @@ def varying(fit: Estimates) -> list[str]:
     return [name for name, draws in fit.parameters.items() if np.ptp(draws) > 0]
 
 
-def limited(names: list[str], given: Names, order: str = "first") -> tuple[list[str], str]:
+def limited(
+    names: list[str], given: Names, which: str = "that come first", most: int = PANELS
+) -> tuple[list[str], str]:
     """As many names as make a readable figure, and a sentence for the caption if some are left out."""
-    if given is not None and len(names) > MOST_PANELS:
-        raise BayesLMError(f"One figure takes at most {MOST_PANELS} panels, not {len(names)}. Name fewer.")
-    if given is not None or len(names) <= DEFAULT_PANELS:
+    if given is not None and len(names) > MOST_NAMED:
+        raise BayesLMError(f"One figure takes at most {MOST_NAMED} names, not {len(names)}. Name fewer.")
+    if given is not None or len(names) <= most:
         return names, ""
-    return names[:DEFAULT_PANELS], f" Of {len(names)}, the {DEFAULT_PANELS} {order} are shown."
+    return names[:most], f" Of {len(names)}, the {most} {which} are shown."
 
 
 def draw_with_arviz(

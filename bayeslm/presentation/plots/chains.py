@@ -25,9 +25,9 @@ def rank(fit: Estimates, parameters: Names = None) -> Figure:
         raise BayesLMError("A rank plot compares chains, and this fit has one. Use plot('trace').")
     caption = (
         "For each chain, the distribution function of its ranks among all the draws, less the uniform one. "
-        "Chains that agree stay near zero, and points mark where ArviZ's test finds that they do not."
+        "Chains that agree stay near zero, and a small p, with points, marks where they do not."
     )
-    visuals = {"ecdf_lines": {"width": 0.8}, "p_value_text": False}
+    visuals = {"ecdf_lines": {"width": 0.8}}
     return _by_chain(fit, parameters, arviz_plots.plot_rank, "Fractional rank", caption, visuals)
 
 

@@ -24,7 +24,7 @@ from bayeslm.figures import (
     plain,
     ratio_axis,
 )
-from bayeslm.formula import Special
+from bayeslm.formula import Special, display
 from bayeslm.formula.factors import level_label
 from bayeslm.intervals import interval_name
 from bayeslm.presentation.plots.canvas import chosen, limited
@@ -134,24 +134,27 @@ def effect(fit: Any, predictor: str | None = None, by: str | None = None, prob: 
     rows = typical_rows(spec, varied | {name: x})
     table = fit.predict(rows, groups="zero", prob=prob)
     outcomes, more = limited(list(spec.likelihood.outcomes), None)
-    figure, grid = panels(len(outcomes))
-    curves = len(rows) // len(x)
-    for position, (axes, outcome) in enumerate(zip(grid, outcomes, strict=True)):
-        part = table.xs(outcome, axis=1, level=1) if outcome else table
-        parts = [part.iloc[curve * len(x) : (curve + 1) * len(x)] for curve in range(curves)]
+    steps = [slice(first, first + len(x)) for first in range(0, len(rows), len(x))]
+    curves = {o: [(table.xs(o, axis=1, level=1) if o else table).iloc[step] for step in steps] for o in outcomes}
+    labels = [] if by is None else [value_label(value) for value in varied[by].tolist()]
+    if by is None and spec.family.name == "quantile" and len(outcomes) > 1:  # quantiles of one response share a panel
+        curves, labels = {"": [curve for (curve,) in curves.values()]}, outcomes
+    figure, grid = panels(len(curves))
+    for position, (axes, (outcome, parts)) in enumerate(zip(grid, curves.items(), strict=True)):
         if levels is None:
-            handles = [draw_band(axes, x.to_numpy(), rows, color(curve)) for curve, rows in enumerate(parts)]
+            handles = [draw_band(axes, x.to_numpy(), part, color(number)) for number, part in enumerate(parts)]
             _draw_data(axes, fit, column, position, alone=len(known) == 1 + len(varied))
         else:
             handles = draw_levels(axes, [value_label(level) for level in levels.tolist()], parts)
-        axes.set(xlabel=plain(name), ylabel=plain(mean_label(spec), 40 if len(outcomes) == 1 else 24))
+        axes.set(xlabel=plain(name), ylabel=plain(mean_label(spec), 40 if len(curves) == 1 else 24))
         entitle(axes, outcome)
         if spec.family.name == "cox":
             ratio_axis(axes, "y")
-    if by is not None:
-        legend(figure, list(zip(handles, map(value_label, varied[by].tolist()), strict=True)), by)
+    if labels:
+        legend(figure, list(zip(handles, labels, strict=True)), by)
     figure.caption = f"What the model predicts by {name}, with {interval_name(prob)}s."
     figure.caption += held_note(spec, rows, [name, *varied]) + more
+    figure.caption += " Hazards are relative to a row at the predictors' means." * (spec.family.name == "cox")
     return figure
 
 
@@ -165,8 +168,8 @@ def mean_label(spec: Spec) -> str:
     """What `predict` gives, in a few words."""
     response = spec.formula.response
     if spec.family.name in ("bernoulli", "binomial"):
-        return f"Probability of {response.arguments[0]}"
-    return MEANS.get(spec.family.name, "Response" if response.function else response.text)
+        return f"Probability of {display(response.arguments[0])}"
+    return MEANS.get(spec.family.name, "Response" if response.function else display(response.text))
 
 
 def _draw_data(axes: Axes, fit: Any, column: pd.Series, outcome: int, alone: bool) -> None:
@@ -176,7 +179,7 @@ def _draw_data(axes: Axes, fit: Any, column: pd.Series, outcome: int, alone: boo
     observed = spec.likelihood.observed
     if alone and observed is not None and not spec.formula.offsets and spec.family.name not in NOT_ON_THE_CURVE:
         y = observed[outcome % len(observed), rows]
-        axes.plot(x, y, ".", color=GREY, markersize=4, alpha=0.6, mew=0, zorder=0, rasterized=len(rows) > 500)
+        axes.plot(x, y, ".", color=GREY, markersize=5, alpha=0.8, mew=0, zorder=0, rasterized=len(rows) > 500)
     else:
         draw_rug(axes, x)
     if x.dtype.kind == "M":

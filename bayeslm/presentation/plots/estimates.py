@@ -10,7 +10,7 @@ from bayeslm.families.covariance.likelihood import SubjectLikelihood
 from bayeslm.figures import INK, Figure, draw_intervals, entitle, panels, plain, ratio_axis
 from bayeslm.intervals import describe, interval_name
 from bayeslm.presentation.columns import ratio_name, slopes
-from bayeslm.presentation.plots.canvas import Names, chosen, limited
+from bayeslm.presentation.plots.canvas import MOST_LABELS, Names, chosen, limited
 from bayeslm.presentation.replicates import thinned
 from bayeslm.terms.groups import GroupTerm
 from bayeslm.terms.smooths.base import spaced
@@ -18,7 +18,7 @@ from bayeslm.terms.smooths.base import spaced
 # Rows share an axis while the longest reaches no further from zero than this many times the shortest.
 SHARED_RANGE = 12.0
 ROW_HEIGHT = 0.24
-MOST_LEVELS, MOST_VISITS = 2000, 50
+MOST_LEVELS, MOST_VISITS = 1000, 50
 
 
 def forest(
@@ -27,10 +27,11 @@ def forest(
     """The slopes, or the named parameters. Rows of very different sizes get axes of their own."""
     table = fit.summary(prob, interval, ratios=ratios)
     names = chosen(parameters or slopes(fit.spec) or None, table.index.tolist(), "parameter")
+    names, more = limited(names, parameters, most=MOST_LABELS)
     table = table.loc[names]
     ends = table[["lower", "upper"]]
     parts = [table[rows] for rows in _by_size(np.abs(np.log(ends) if ratios else ends).max(axis=1).to_numpy())]
-    heights = [ROW_HEIGHT * min(len(part), 60) + 0.1 for part in parts]
+    heights = [ROW_HEIGHT * len(part) + 0.1 for part in parts]
     figure, grid = panels(len(parts), columns=1, height=np.mean(heights) + 0.35, height_ratios=heights)
     for axes, part in zip(grid, parts, strict=True):
         has_null = part.index.isin(slopes(fit.spec)).any()
@@ -39,7 +40,7 @@ def forest(
             ratio_axis(axes, "x")
     grid[-1].set_xlabel(ratio_name(fit.spec) if ratios else "Estimate")
     figure.caption = f"Posterior {'medians' if ratios else 'means'} with {interval_name(prob, interval)}s."
-    figure.caption += " Each panel has its own scale." * (len(parts) > 1)
+    figure.caption += " Each panel has its own scale." * (len(parts) > 1) + more
     return figure
 
 
@@ -57,14 +58,14 @@ def groups(fit: Any, terms: Names = None, prob: float = 0.95) -> Figure:
     effects = fit.spec.effects(fit.sample.values)
     names, more = limited(chosen(terms, effects, "group effect"), terms)
     most = max(len(effects[name].levels) for name in names)
-    figure, grid = panels(len(names), height=0.6 + 0.18 * most if most <= 60 else 3.2)
+    figure, grid = panels(len(names), height=0.6 + 0.18 * most if most <= MOST_LABELS else 3.2)
     orders: dict[str, np.ndarray] = {}
     for axes, name in zip(grid, names, strict=True):
         term = effects[name]
         order = orders.setdefault(term.dimension, np.argsort(-term.draws.mean(axis=0)))
         order = order[spaced(len(order), MOST_LEVELS)]
         table = pd.DataFrame(describe(term.draws.T[order], prob), index=np.array(term.levels)[order])
-        draw_intervals(axes, table, 0.0)
+        draw_intervals(axes, table, 0.0, labelled=len(table) <= MOST_LABELS)
         entitle(axes, name)
     figure.caption = (
         f"How far each level departs from the typical one on the scale of eta, with {interval_name(prob)}s.{more}"
@@ -99,6 +100,7 @@ def correlation(fit: Any) -> Figure:
         raise BayesLMError("The model has no correlations. They come from terms such as us(visit | id) or (x | g).")
     names, more = limited(list(matrices), None)
     figure, grid = panels(len(names), height=2.8)
+    figure.set_layout_engine("compressed")
     for axes, name in zip(grid, names, strict=True):
         matrix = matrices[name]
         image = axes.imshow(matrix, cmap="RdBu", vmin=-1, vmax=1)

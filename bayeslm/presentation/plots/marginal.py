@@ -18,7 +18,7 @@ from bayeslm.figures import (
     plain,
 )
 from bayeslm.intervals import Table, interval_name
-from bayeslm.presentation.plots.canvas import limited
+from bayeslm.presentation.plots.canvas import MOST_LABELS, limited
 from bayeslm.presentation.plots.conditional import mean_label
 from bayeslm.presentation.questions import Answer
 
@@ -48,11 +48,11 @@ def _draw_comparison(fit: Any, table: Table, options: dict[str, Any], difference
     outcomes, more = limited(list(parts), None)
     index = parts[outcomes[0]].index
     as_lines = index.nlevels == 2 and len(index.unique(1)) <= MOST_CURVES
-    figure, grid = panels(len(outcomes), height=None if as_lines else 0.6 + 0.26 * min(len(index), 60))
+    figure, grid = panels(len(outcomes), height=None if as_lines else 0.6 + 0.26 * min(len(index), MOST_LABELS))
     for axes, outcome in zip(grid, outcomes, strict=True):
         entitle(axes, outcome)
         if not as_lines:
-            draw_intervals(axes, parts[outcome], 0.0 if differences else None)
+            draw_intervals(axes, parts[outcome], 0.0 if differences else None, labelled=len(index) <= MOST_LABELS)
             axes.set(xlabel=label, ylabel=plain(", ".join(index.names)) if len(index) > 3 else "")
             continue
         lines = _split(parts[outcome], 1)

@@ -78,6 +78,8 @@ def _rootogram(replicates: Replicates, prob: float) -> Figure:
     } | dict.fromkeys(("title", "xlabel", "ylabel", "grid"), False)
     options = {"sample_dims": ["chain", "draw"], "ci_prob": prob, "point_estimate": "mean", "visuals": visuals}
     draw_with_arviz(arviz_plots.plot_ppc_rootogram, _groups(replicates, 1), [axes], {}, **options)
+    absent = np.setdiff1d(np.arange(replicates.observed.max()), replicates.observed)  # ArviZ leaves these unmarked
+    axes.scatter(absent, 0 * absent, color=INK, s=14, clip_on=False, zorder=3)
     axes.set(xlabel=plain(replicates.labels[0]), ylabel="Rows (square-root scale)")
     _key(figure, prob)
     figure.caption = "How often each count occurs in the data, and in data sets simulated from the fit."
@@ -101,6 +103,8 @@ def _calibration(replicates: Replicates, prob: float) -> Figure:
         axes.plot(x, pooling @ replicates.observed[position, used], "o", color=INK, markersize=4)
         axes.axline((x[0], x[0]), slope=1, color=GREY, linewidth=0.8)
         axes.set(xlabel="Fitted probability", ylabel="Observed share")
+        if len(x) == 1:
+            axes.set_xlim(axes.get_ylim())
         entitle(axes, label)
     _key(figure, prob)
     figure.caption = (

@@ -8,9 +8,7 @@ from matplotlib.lines import Line2D
 
 from bayeslm.figures import BLUE, GREY, INK, ORANGE, Figure, entitle, legend, panels, plain
 from bayeslm.intervals import Table
-from bayeslm.presentation.plots.canvas import Names, chosen, limited, varying
-
-MOST_ROWS = 30
+from bayeslm.presentation.plots.canvas import MOST_LABELS, Names, chosen, limited, varying
 
 
 def prior(fit: Any, parameters: Names = None) -> Figure:
@@ -58,7 +56,9 @@ def sensitivity(fit: Any, quantities: Any = None) -> Figure:
 
 
 def draw_sensitivity(table: Table) -> Figure:
-    shown = table[table["prior"].rank(ascending=False, method="first") <= MOST_ROWS]
+    by_sensitivity = table["prior"].sort_values(ascending=False).index.tolist()
+    names, more = limited(by_sensitivity, None, "most sensitive to the priors", MOST_LABELS)
+    shown = table[table.index.isin(names)]
     figure, [axes] = panels(height=0.7 + 0.24 * len(shown))
     rows, threshold = np.arange(len(shown)), table.attrs["threshold"]
     axes.hlines(rows, shown["prior"], shown["likelihood"], color=GREY, linewidth=0.6)
@@ -72,8 +72,6 @@ def draw_sensitivity(table: Table) -> Figure:
     legend(figure, entries)
     figure.caption = (
         "How far each posterior moves when the priors, or the likelihood, are given a little more or less weight. "
-        f"A prior matters where its mark is right of the line at {threshold:g}."
-        + f" Of {len(table)}, the {MOST_ROWS} most sensitive to the priors are shown."
-        * (len(table) > MOST_ROWS)
+        f"A prior matters where its mark is right of the line at {threshold:g}.{more}"
     )
     return figure

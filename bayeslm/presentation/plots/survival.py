@@ -21,7 +21,7 @@ from bayeslm.tables import read_table
 
 def survival(fit: Any, by: str | None = None, data: Any = None, prob: float = 0.95) -> Figure:
     """A curve for each level of `by`, or each row of `data`, or else each stratum at the predictors' means."""
-    spec, more = fit.spec, ""
+    spec, more, title = fit.spec, "", by
     if by is not None and data is not None:
         raise BayesLMError("Give either by, for a curve at each of a column's levels, or data, for one at each row.")
     if by is not None:
@@ -39,6 +39,7 @@ def survival(fit: Any, by: str | None = None, data: Any = None, prob: float = 0.
         table = fit.survival(prob=prob)
         strata = dict(list(table.groupby("stratum", sort=False))) if "stratum" in table else {"": table}
         labels, more = limited(list(strata), None)
+        title = ", ".join(strata_columns(spec))
         curves, where = [strata[label] for label in labels], " The predictors are at their means."
 
     figure, [axes] = panels(height=3.0)
@@ -49,7 +50,7 @@ def survival(fit: Any, by: str | None = None, data: Any = None, prob: float = 0.
         handles.append(draw_band(axes, steps["time"].to_numpy(), steps, color(position), step=True))
     axes.set(xlabel=plain(spec.formula.response.arguments[-2]), ylabel="Survival", ylim=(0, 1.02), xlim=(start, None))
     if any(labels):
-        legend(figure, list(zip(handles, labels, strict=True)), by)
+        legend(figure, list(zip(handles, labels, strict=True)), title)
     figure.caption = f"The probability of outlasting each time, with pointwise {interval_name(prob)}s.{where}{more}"
     return figure
 
