@@ -59,7 +59,7 @@ def totals(units: Units, scores: np.ndarray) -> dict[str, object]:
     """The fields that follow from the score of each copy of each unit."""
     return {
         "elpd": float(scores.sum()),
-        "se": float(np.sqrt(len(scores) * scores.var())),
+        "se": float(np.sqrt(len(scores) * scores.var(ddof=1))),
         "elpd_i": by_copy(units, scores, "elpd_i"),
         "n_data_points": len(scores),
         "scale": "log",
