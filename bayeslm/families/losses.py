@@ -31,6 +31,7 @@ class Tuning:
     blur : the uncertainty of a fitted value, over which a kink is smoothed for the reference fit.
     bandwidth : over which a kink is smoothed to measure its curvature.
     caution : how many rows' worth of weight the steady estimates get against a row's own residual.
+    center : the residual at which the curvature is measured.
     """
 
     rate: np.ndarray
@@ -38,6 +39,7 @@ class Tuning:
     blur: Any = 0.0
     bandwidth: Any = 0.0
     caution: Any = 4.0
+    center: Any = 0.0
 
 
 @dataclass(frozen=True)

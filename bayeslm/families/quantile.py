@@ -71,24 +71,26 @@ class Pinball(Loss):
         window, share = hall_sheather(tau, total), fit.freedom / len(u) / total
         blocks = fit.directions.reshape(*u.shape, -1)
         spread = np.array([local_spread(row, counts, block) for row, block in zip(u, blocks, strict=True)])
-        standard, around = u / spread, tau + np.maximum(window, 2 / total) * [-1, 1]
-        ends = np.array([weighted_quantiles(row, counts, pair) for row, pair in zip(standard, around, strict=True)])
+        standard, around = u / spread, tau + np.maximum(window, 2 / total) * [-1, 0, 1]
+        ends = np.array([weighted_quantiles(row, counts, three) for row, three in zip(standard, around, strict=True)])
         # A normal kernel with the variance of the window. The floor is for ties, which can leave it no width.
-        bandwidth = np.maximum(np.diff(ends) / np.sqrt(12), window)
+        bandwidth = np.maximum(np.diff(ends[:, ::2]) / np.sqrt(12), window)
+        # An uncertain fit lies beyond an outer quantile, where the density is lower: measure it at the quantile itself.
+        center = ends[:, [1]]
         blur = np.zeros_like(bandwidth)
         for _ in range(4):  # fitted values lie closer to the data than the truth does, by their own uncertainty
             width = np.hypot(bandwidth, blur * np.sqrt(share))
-            density = np.maximum(normal_density(standard, width) @ counts[:, None], 0.1 / width) / total
+            density = np.maximum(normal_density(standard - center, width) @ counts[:, None], 0.1 / width) / total
             blur = np.minimum(np.sqrt(share * tau * (1 - tau)) / density, 2)
         typical = density / spread
         rate = typical @ counts[:, None] / total / (tau * (1 - tau))
-        return Tuning(rate, typical, blur * spread, width * spread, 3 / window)
+        return Tuning(rate, typical, blur * spread, width * spread, 3 / window, center * spread)
 
     def moments(
         self, u: np.ndarray, counts: np.ndarray, tuning: Tuning, leverage: np.ndarray, doubt: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         tau = np.reshape(self.levels, (-1, 1))
-        slope = (1 - doubt) * self.psi_slope(u, tuning.bandwidth) + doubt * tuning.typical
+        slope = (1 - doubt) * self.psi_slope(u - tuning.center, tuning.bandwidth) + doubt * tuning.typical
         below = (1 - doubt) * ndtr(-u / tuning.blur) + doubt * tau
         both = np.minimum(below[:, None], below)
         return slope, tau[:, None] * tau - tau[:, None] * below - below[:, None] * tau + both

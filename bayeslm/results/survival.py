@@ -80,7 +80,7 @@ class SurvivalMethods(Estimates):
         lengths = np.array(list(map(len, grids)))
         if lengths[curve_grid].sum() > MOST_POINTS or lengths.sum() * prediction.size > MOST_HELD:
             raise BayesLMError(
-                f"{len(strata):,} curves with {lengths[curve_grid].sum():,} points in all are too many to draw at once. "
+                f"{len(strata):,} curves with {lengths[curve_grid].sum():,} points are too many to draw at once. "
                 "Ask for fewer rows, or fewer times, as in times=[100, 365]."
             )
         grid_strata, grid_times = np.repeat(used, lengths), np.concatenate(grids)
