@@ -4,7 +4,7 @@ import argparse
 import sys
 from dataclasses import dataclass
 
-from benchmarks import agreement, datasets, process, workloads
+from benchmarks import datasets, gaps, process, workloads
 from benchmarks.options import add_peer_options, common_parser
 from benchmarks.process import Record, Worker
 from benchmarks.report import Report, figure, verdict
@@ -64,7 +64,7 @@ def run_case(name: str, report: Report, options: argparse.Namespace) -> None:
             theirs = record
         elif theirs:
             record["ratio"] = theirs["seconds"] / record["seconds"]
-            record["agreement"] = str(agreement.compare(record["estimates"], theirs["estimates"], TOLERANCE))
+            record["agreement"] = str(gaps.compare(record["estimates"], theirs["estimates"], TOLERANCE))
             cells += [f"{figure(record['ratio'])} (goal 1: {verdict(record['ratio'] >= 1)})", record["agreement"]]
         report.row(record, *cells)
 

@@ -13,7 +13,7 @@ import arviz as az
 import pandas as pd
 import xarray as xr
 
-from benchmarks import agreement, datasets, process
+from benchmarks import datasets, gaps, process
 from benchmarks.options import add_peer_options, common_parser
 from benchmarks.process import Record, Worker
 from benchmarks.report import Report, figure, verdict
@@ -108,7 +108,7 @@ def compare(ours: Record, peer: Peer, peer_records: list[Record]) -> Record | No
     comparison = {"peer": peer.label, "peer_state": theirs["state"], "ratio": ratio, "goal": peer.goal}
     if (ours["state"] == "refit") == (theirs["state"] == "refit"):  # a refit has other data
         coefficients = {name: theirs["parameters"][name] for name in theirs["coefficients"]}
-        comparison["agreement"] = str(agreement.compare(ours["parameters"], coefficients, TOLERANCE))
+        comparison["agreement"] = str(gaps.compare(ours["parameters"], coefficients, TOLERANCE))
     return comparison
 
 

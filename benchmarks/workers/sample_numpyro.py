@@ -29,7 +29,8 @@ def sample(job, data, seed):
         num_samples=job["draws"],
         num_chains=job["chains"],
         chain_method="parallel" if job["cores"] > 1 else "sequential",
-        progress_bar=False,
+        # Without the bar a whole chain is one compiled call, which held gigabytes on 100,000 rows.
+        progress_bar=True,
     )
     mcmc.run(jax.random.key(seed))
     return design, jax.device_get(mcmc.get_samples(group_by_chain=True)), mcmc.get_extra_fields()["diverging"]
