@@ -76,8 +76,6 @@ class Latent(ABC):
     parameters : those on which the factors L_j depend.
     grouping : a name shared by terms with the same levels, if no row of the basis touches two levels.
     joint : whether the weights are so correlated that they must be eliminated together, however many they are.
-    has_covariance : whether `covariance_matrix` is cheaper than `factor`, there is one level, and no row of the
-        basis touches two weights.
     penalised : false where the factor is a wide constant, which a classical fit takes as infinite.
     """
 
@@ -95,11 +93,6 @@ class Latent(ABC):
     def factor(self, symbols: Symbols) -> TensorVariable:
         """L_j, as (width, width, levels), or (width, width, 1) if all levels share it. It may be singular."""
 
-    def covariance_matrix(self, symbols: Symbols) -> TensorVariable:
-        """L L' of the first level."""
-        factor = self.factor(symbols)[:, :, 0]
-        return factor @ factor.T
-
     @property
     def size(self) -> int:
         return self.width * self.levels
@@ -112,8 +105,23 @@ class Latent(ABC):
     def sample_prior(self, values: Values, size: int, rng: np.random.Generator) -> np.ndarray:
         standard = rng.standard_normal((size, self.width, self.levels))
         own = {parameter.key: values[parameter.key] for parameter in self.parameters}
-        (factor,) = on_draws(lambda symbols: [self.factor(symbols)], own)
-        return np.einsum("...klj,...lj->...kj", factor, standard)
+        return on_draws(lambda s: [(self.factor(s) * s["standard"][None]).sum(axis=1)], own | {"standard": standard})[0]
+
+
+class ByCovariance(Latent):
+    """Weights of one level whose covariance is cheaper than its factor. No row of the basis touches two."""
+
+    @abstractmethod
+    def covariance_matrix(self, symbols: Symbols) -> TensorVariable:
+        """L L'."""
+
+
+class ByChain(Latent):
+    """Weights of one level that are a Markov chain. A row of the basis touches at most two, which are neighbours."""
+
+    @abstractmethod
+    def transitions(self, symbols: Symbols) -> tuple[TensorVariable, TensorVariable]:
+        """The slopes and variances in w[k] ~ Normal(slope[k] * w[k - 1], variance[k]). The first slope is zero."""
 
 
 class Term(Latent):

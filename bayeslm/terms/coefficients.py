@@ -61,7 +61,9 @@ class Coefficients:
         self.basis = (
             blocks[0] if len(sites) == 1 else np.hstack([s.place(b) for s, b in zip(sites, blocks, strict=True)])
         )
-        every = Covered(self.basis, np.array(self._units), self.columns.terms * len(sites), frame.weights.sum())
+        shrunk = any(prior.name in SHRINKAGE for prior in self.priors)
+        units = frame.recall("shrinkage units", lambda: self._units) if shrunk else self._units
+        every = Covered(self.basis, np.array(units), self.columns.terms * len(sites), frame.weights.sum())
         self.latents = shrinkage_terms(self.priors, every, book)  # each with the positions of its coefficients
 
         integrable = [prior.gaussian is not None or prior.name == "ScaledNormal" for prior in self.priors]
@@ -84,7 +86,7 @@ class Coefficients:
         shift_free = self.has_intercept or not self.likelihood.has_intercept
         units = site.scale.per_unit(columns.matrix, site.frame.weights, shift_free)
         sds = WIDTH * units * _inflation(columns, site.frame.weights)
-        self._units.extend(units)
+        self._units += units.tolist()
         centered = not self.likelihood.has_intercept
         for position, (name, term) in enumerate(zip(columns.names, columns.terms, strict=True)):
             default, classes = Prior("Normal", 0, sds[position]), [name, site.prefix + term, term, "coef"]

@@ -1,7 +1,7 @@
 """What splines and Gaussian processes share: their inputs, their name, and one curve for each level of `by`."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -33,6 +33,9 @@ class Points(NamedTuple):
 
     def take(self, rows: Any) -> "Points":
         return Points(self.x[rows], self.level[rows])
+
+    def joined(self, other: "Points") -> "Points":
+        return Points(np.vstack([self.x, other.x]), np.concatenate([self.level, other.level]))
 
     def distinct(self) -> tuple["Points", np.ndarray]:
         """The distinct points, in order of level and then of the inputs, and each row's position among them."""
@@ -73,13 +76,21 @@ class Layout:
             )
         self.labels = [""] if self.by is None else list(site.frame.factor(self.by).levels)
         self.points = self.read(site.frame)
-        self.low, self.high = self.points.x.min(axis=0), self.points.x.max(axis=0)
+        self.low, self.high = self.recall("range", lambda: [self.points.x.min(axis=0), self.points.x.max(axis=0)])
         for position in np.flatnonzero(self.low == self.high):
             raise BayesLMError(f"{self.inputs[position]} is constant, so {self.text} has nothing to follow. Remove it.")
 
     def read(self, frame: Frame) -> Points:
         x = np.column_stack([frame.numeric(argument) for argument in self.special.arguments])
         return Points(x, np.zeros(len(frame), int) if self.by is None else frame.factor(self.by).codes.astype(int))
+
+    def recall(self, what: str, compute: Callable[[], Any]) -> np.ndarray:
+        """Numbers learnt from the training rows, which then hold for a saved fit and for a refit to other rows."""
+        return np.array(self.site.frame.recall(f"{self.memory_key}:{what}", lambda: np.asarray(compute()).tolist()))
+
+    def recall_points(self, what: str, compute: Callable[[], Points]) -> Points:
+        table = self.recall(what, lambda: np.column_stack(compute()))
+        return Points(table[:, :-1], table[:, -1].astype(int))
 
     def option(self, name: str, default: Any) -> Any:
         """The value of an option, which must be a constant."""

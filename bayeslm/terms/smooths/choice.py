@@ -7,6 +7,7 @@ from bayeslm.terms.smooths.base import Layout
 from bayeslm.terms.smooths.covariance import Covariance
 from bayeslm.terms.smooths.hilbert import Hilbert
 from bayeslm.terms.smooths.inducing import Inducing
+from bayeslm.terms.smooths.markov import MOST_NODES, Markov
 from bayeslm.terms.smooths.process import MOST_EXACT, Exact
 
 METHODS = ("auto", "exact", "basis")
@@ -32,9 +33,11 @@ def gaussian_process(special: Special, site: Site) -> list[Term]:
         method = "basis"
     plan = site.frame.recall(layout.memory_key, dict[str, object])
     covariance = Covariance(layout, plan.get("starts", {}))
+    distinct = int(layout.recall("distinct", lambda: len(layout.points.distinct()[0].x)))
+    if Markov.suits(covariance) and distinct > EXACT_OTHER and not (method == "exact" and distinct > MOST_NODES):
+        return [Markov(covariance, plan, exact=method != "basis" and distinct <= MOST_NODES)]
     kind = Hilbert if Hilbert.suits(covariance) else Inducing
     if method == "auto":
-        distinct = len(layout.points.distinct()[0].x)
         small = EXACT_GAUSSIAN if site.is_gaussian else EXACT_OTHER
         # A rough kernel, or one of several inputs, needs nearly as many basis functions as there are inputs.
         small *= 2 if len(layout.inputs) > 1 or any(kernel.is_rough for kernel in covariance.kernels) else 1

@@ -115,7 +115,8 @@ class Covariance:
         columns = [layout.inputs.index(name) for name in on]
 
         def constant(option: str, default: np.ndarray) -> np.ndarray:
-            value = np.atleast_1d(np.asarray(named.options.get(option, default), dtype=object))
+            learnt = layout.recall(f"{option} {label}", lambda: default)
+            value = np.atleast_1d(np.asarray(named.options.get(option, learnt), dtype=object))
             numbers = all(isinstance(each, int | float) and abs(each) < 1e300 for each in value)
             if not numbers or len(value) not in (1, len(default)):
                 several = f", or a list of {len(default)}" * (len(default) > 1)
@@ -127,7 +128,7 @@ class Covariance:
             # 95% of the default's mass lies between the two.
             priors = [Prior("LogNormal", (a + b) / 2, (b - a) / 3.92) for a, b in zip(low, high, strict=True)]
             if kind in named.options:
-                priors = [Prior("Fixed", value) for value in constant(kind, low)]
+                priors = [Prior("Fixed", value) for value in constant(kind, 0 * low)]
             names = [[name] for name in on] if len(low) > 1 else [[]]
             return self._add(kind, label, names, priors, np.exp((low + high) / 2), trials)
 

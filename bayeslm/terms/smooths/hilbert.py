@@ -39,7 +39,8 @@ class Hilbert(Approximation):
         self.count = chosen or min(plan.get("count", 64 if site.is_gaussian and copies < 3 else 32), self.most)
         layout.check_size(self.count, MOST_WEIGHTS)
         longest = max(kernel.reach * covariance.start[kernel.length].item() for kernel in self.kernels)
-        self.margin: float = plan.get("margin", longest * (1.3 if covariance.lengths else 0.6))
+        first = float(layout.recall("margin", lambda: longest * (1.3 if covariance.lengths else 0.6)))
+        self.margin: float = plan.get("margin", first)
         self.first, self.interval = layout.low[0] - self.margin, self.span + 2 * self.margin
         self.frequencies = np.pi * np.arange(1, self.count + 1) / self.interval
         boundary = f"({self.first:.6g}, {self.first + self.interval:.6g})"

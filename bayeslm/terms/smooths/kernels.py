@@ -173,6 +173,11 @@ class Matern(Spectral):
 class Matern12(Matern):
     kind, degrees, reach, is_rough = pm.gp.cov.Matern12, 1, 6.91, True
 
+    def step(self, symbols: Symbols, distances: np.ndarray) -> tuple[Any, Any]:
+        """The slope and the variance of a value given the one this far before it."""
+        scaled = distances / symbols[self.length][0]
+        return pt.exp(-scaled), -pt.expm1(-2 * scaled)
+
 
 class Matern32(Matern):
     kind, degrees, reach = pm.gp.cov.Matern32, 3, 5.33
@@ -225,7 +230,7 @@ class Linear(Kernel):
         mean = np.average(x, axis=0, weights=weights)
         self.center = inputs.constant("center", mean)
         variances = np.average(np.square(x - mean), axis=0, weights=weights)
-        self.unit = np.sqrt(variances) if len(inputs.span) > 1 else np.ones(len(mean))
+        self.unit = inputs.constant("unit", np.sqrt(variances)) if len(inputs.span) > 1 else np.ones(len(mean))
         self.size = float(np.sqrt((variances / self.unit**2).sum()))
         self.note = f"centred at {', '.join(f'{value:g}' for value in self.center)}"
 
@@ -255,6 +260,10 @@ class Brownian(Kernel):
 
     def diagonal(self, symbols: Symbols, s: np.ndarray) -> Any:
         return np.maximum(s - self.origin, 0).prod(axis=1)
+
+    def step(self, symbols: Symbols, distances: np.ndarray) -> tuple[Any, Any]:
+        """The slope and the variance of a value given the one this far before it."""
+        return np.ones(len(distances)), distances
 
     def check(self, s: np.ndarray) -> None:
         for row, column in np.argwhere(s < self.origin)[:1]:

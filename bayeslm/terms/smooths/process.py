@@ -10,7 +10,7 @@ from scipy.stats import qmc
 
 from bayeslm.errors import BayesLMError
 from bayeslm.priors.parameters import Symbols, Values
-from bayeslm.terms.base import Population
+from bayeslm.terms.base import ByCovariance, Population
 from bayeslm.terms.smooths.base import Points, Smooth
 from bayeslm.terms.smooths.covariance import Covariance
 from bayeslm.terms.smooths.kernels import Given
@@ -18,6 +18,12 @@ from bayeslm.terms.smooths.kernels import Given
 # Distinct inputs of an exact process. Each draw factorises a matrix of this order.
 MOST_EXACT = 1000
 ANCHORS = 32
+
+
+def keyed_noise(population: Population, key: str, points: Points, draws: int) -> np.ndarray:
+    """Standard normals, (points, draws), that belong to each point whatever other points are asked for."""
+    labels = map(repr, (np.column_stack(points) + 0.0).tolist())
+    return np.array([population.generator(key, label).standard_normal(draws) for label in labels])
 
 
 class Process(Smooth):
@@ -38,6 +44,10 @@ class Process(Smooth):
     def at_nodes(self, weights: np.ndarray) -> np.ndarray:
         return weights
 
+    def relevant_nodes(self, level: int) -> np.ndarray:
+        """The positions of the nodes that bear on a level's points which the weights do not cover."""
+        return np.flatnonzero(self.nodes.level == level)
+
     def at(self, points: Points, values: Values, population: Population) -> np.ndarray:
         self.covariance.check(points)
         points, rows = points.distinct()
@@ -48,7 +58,7 @@ class Process(Smooth):
         result, others = np.empty((len(points.x), weights.shape[1])), np.ones(len(points.x), bool)
         result[covered], others[covered], given = heights, False, self.at_nodes(weights)
         for level in np.unique(points.level[others]):
-            chosen, own = others & (points.level == level), self.nodes.level == level
+            chosen, own = others & (points.level == level), self.relevant_nodes(level)
             result[chosen] = self._conditional(
                 self.nodes.take(own), given[own], points.take(chosen), values, population
             )
@@ -79,10 +89,7 @@ class Process(Smooth):
         mean, variance = covariance.evaluate(moments, values, heights=heights.T, anchors=noise)
         if not np.isfinite(mean).all():
             raise BayesLMError(f"The kernel of {self.layout.name} is not finite at these inputs. Check their range.")
-        own = [
-            population.generator(self.key, str(level), repr(x)).standard_normal(draws) for x in (points.x + 0).tolist()
-        ]
-        return mean.T + np.sqrt(np.maximum(variance.T, 0)) * own
+        return mean.T + np.sqrt(np.maximum(variance.T, 0)) * keyed_noise(population, self.key, points, draws)
 
     def _anchors(self) -> np.ndarray:
         """Points that fill the data's box and half its width again on each side."""
@@ -114,31 +121,37 @@ def _far_apart_first(points: Points) -> list[int]:
     return order
 
 
-class Exact(AtNodes):
+class Exact(AtNodes, ByCovariance):
     """The nodes are the distinct training inputs."""
 
     has_covariance = True
 
     def __init__(self, covariance: Covariance) -> None:
         layout = covariance.layout
-        distinct, positions = layout.points.distinct()
-        self.width, rows = len(distinct.x), len(positions)
-        if self.width > MOST_EXACT:
+        distinct, rows = layout.points.distinct()[0], len(layout.points.x)
+        if len(distinct.x) > MOST_EXACT:
             raise BayesLMError(
-                f"{layout.text} has {self.width:,} distinct inputs, but the limit for an exact process is "
+                f"{layout.text} has {len(distinct.x):,} distinct inputs, but the limit for an exact process is "
                 f"{MOST_EXACT:,}. Leave out method=, or round the inputs."
             )
+        # A refit to other rows keeps the nodes, and adds any that it lacks.
+        self.nodes = layout.recall_points("nodes", lambda: distinct.take(_far_apart_first(distinct)))
+        self.nodes = self.nodes.joined(distinct.take(self._positions(distinct) < 0))
+        self.width = len(self.nodes.x)
         super().__init__(covariance, f"exact on {self.width:,} distinct inputs")
-        order = self.site.frame.recall(f"{layout.memory_key}:order", lambda: _far_apart_first(distinct))
-        self.nodes, positions = distinct.take(order), np.argsort(order)[positions]
-        self.basis = self.site.place(sp.csr_array((np.ones(rows), positions, np.arange(rows + 1)), (rows, self.width)))
+        entries = np.ones(rows), self._positions(layout.points), np.arange(rows + 1)
+        self.basis = self.site.place(sp.csr_array(entries, (rows, self.width)))
+
+    def _positions(self, points: Points) -> np.ndarray:
+        """Each point's position among the nodes, or -1."""
+        both, positions = self.nodes.joined(points).distinct()
+        node, count = np.full(len(both.x), -1), len(self.nodes.x)
+        node[positions[:count]] = np.arange(count)
+        return node[positions[count:]]
 
     def covariance_matrix(self, symbols: Symbols) -> TensorVariable:
         return self.covariance.regularised(symbols, self.nodes)
 
     def from_weights(self, points: Points, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        both, positions = Points(*map(np.concatenate, zip(self.nodes, points, strict=True))).distinct()
-        node = np.full(len(both.x), -1)
-        node[positions[: self.width]] = np.arange(self.width)
-        found = node[positions[self.width :]]
+        found = self._positions(points)
         return np.flatnonzero(found >= 0), weights[found[found >= 0]]

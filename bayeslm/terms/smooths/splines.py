@@ -131,10 +131,11 @@ class Line(Smooth):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout, "line")
-        site = self.site
-        self.center, self.spread = moments(layout.points.x[:, 0], site.frame.weights)
-        self.kept = np.array(site.frame.recall(f"line:{layout.special.text}", self._new_columns), int)
-        self.means = site.frame.weights @ self._candidates(layout.points) / site.frame.weights.sum()
+        site, weights = self.site, self.site.frame.weights
+        self.sd = float(layout.recall("slope sd", lambda: WIDTH * site.scale.spread))
+        self.center, self.spread = layout.recall("moments", lambda: moments(layout.points.x[:, 0], weights))
+        self.kept = layout.recall("line", self._new_columns).astype(int)
+        self.means = layout.recall("means", lambda: weights @ self._candidates(layout.points) / weights.sum())
         self.levels = len(self.kept)
         self.basis = site.place(self._columns(layout.points))
 
@@ -171,11 +172,11 @@ class Line(Smooth):
         return [position for position in kept if position >= 0]
 
     def factor(self, symbols: Symbols) -> TensorVariable:
-        return pt.as_tensor(np.full((1, 1, 1), WIDTH * self.site.scale.spread))
+        return pt.as_tensor(np.full((1, 1, 1), self.sd))
 
     def at(self, points: Points, values: Values, population: Population) -> np.ndarray:
         return self._columns(points) @ self.weights(values)
 
     def describe(self) -> list[str]:
-        name, sd = self.layout.name, WIDTH * self.site.scale.spread
+        name, sd = self.layout.name, self.sd
         return [name, f"{name}: its slope for one standard deviation of {self.layout.inputs[0]} ~ Normal(0, {sd:.4g})"]
