@@ -15,8 +15,8 @@ from pytensor.tensor import TensorVariable
 from scipy.linalg import solve_triangular
 
 from bayeslm.factory.conditional import Conditional, Products, Tiers
-from bayeslm.factory.covariance_form import ProcessConditional, process_in
 from bayeslm.factory.levels import Blocks, LevelConditional
+from bayeslm.factory.process_forms import ProcessConditional, process_in
 from bayeslm.factory.spec import Spec
 from bayeslm.factory.start import expanded_factor, rough_fit
 from bayeslm.factory.target import Target
@@ -159,7 +159,7 @@ class _Builder:
         rotation = _rotation(design, chosen, working.information, coefficients.rough_prior()[1])
         embedded = np.zeros((design.shape[1], len(chosen)))
         embedded[chosen] = rotation
-        columns = [design @ embedded, *(latent.basis for latent in tiers.dense)]
+        columns = [design @ embedded, *(latent.basis for latent in tiers.dense if latent is not self.process)]
         mean, prior, twice = coefficients.gaussian_prior(self.symbols) if len(chosen) else (estimate, rotation, 0.0)
         mean, prior = np.linalg.solve(rotation, mean - estimate), rotation.T @ prior @ rotation
 
@@ -192,7 +192,7 @@ class _Builder:
         step = np.divide(working.score, information, out=np.zeros(len(information)), where=information > 1e-200)
         given.append((own + step)[:, None])
         return Products.of_independent_rows(
-            columns, tiers.blocked, given, weights, information, self.precision, tiers.outer
+            columns, tiers.blocked, given, weights, information, self.precision, tiers.outer, self.process
         )
 
 

@@ -129,6 +129,7 @@ class Products:
     coupling: Any = None
     blocked_residual: Any = None
     outer: OuterProducts | None = None
+    process: Any = None  # those of B with itself, where B is a process that is eliminated in a form of its own
 
     @classmethod
     def of_independent_rows(
@@ -140,6 +141,7 @@ class Products:
         information: np.ndarray,
         precision: Any,
         outer: Sequence[Latent] = (),
+        process: Latent | None = None,
     ) -> "Products":
         """R^-1 = precision * diag(information), and e = `given` @ `given_weights`."""
 
@@ -148,6 +150,9 @@ class Products:
 
         parts = precision * dense(block_gram(columns, columns, information)), with_residual(columns)
         residual = (given_weights * with_residual(given)).sum()
+        if process is not None:
+            coupling, square = (block_gram([process.basis], other, information) for other in (columns, [process.basis]))
+            return cls(*parts, residual, precision, None, coupling, with_residual([process.basis]), process=square)
         if not blocked:
             return cls(*parts, residual)
         basis, nesting = _joined_basis(blocked), None
