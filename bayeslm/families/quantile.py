@@ -37,11 +37,13 @@ def local_spread(u: np.ndarray, counts: np.ndarray, directions: np.ndarray) -> n
     middle = weighted_quantiles(np.abs(u), counts, 0.5)
     if not kept.any() or middle <= 0:
         return np.ones(len(u))
+    # A row that the fit must pass through says nothing of its spread.
+    trust = np.clip(1 - np.square(basis).sum(axis=1) - 1 / total, 0, 1) ** 3
     for _ in range(3):
         # The limits keep a residual of 0, and an outlier, from ruling the logarithm.
         noise = np.log(np.minimum(np.abs(u) / (middle * np.exp(level)) + 0.3, 5))
         noise -= counts @ noise / total
-        slopes = basis.T @ (counts * (level + noise))
+        slopes = basis.T @ (counts * trust * (level + noise))
         by_chance = kept.sum() * (counts @ noise**2) / max(total - kept.sum(), 1)
         level = np.clip(basis @ slopes * (1 - by_chance / max(slopes @ slopes, by_chance, 1e-300)), -3, 3)
     return np.exp(level)
@@ -139,7 +141,7 @@ class QuantileLikelihood(RealLoss):
         if len(self.levels) == 1:
             return prediction.noted(f"These are the {self.levels[0]:g} quantile, not a range for new responses.")
         crossed = (np.diff(prediction["mean"].to_numpy(), axis=1) < 0).any(axis=1)
-        prediction["crossed"] = crossed
+        prediction["crossed", ""] = crossed
         return prediction.noted(f"The quantiles' means cross in {crossed.sum():,} of {len(crossed):,} rows.")
 
     def describe(self) -> list[str]:

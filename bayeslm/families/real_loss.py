@@ -67,6 +67,8 @@ class RealLoss(LossLikelihood):
 
     def measured_scale(self, fit: Reference) -> float:
         residuals = self.y - fit.eta.reshape(-1, len(self.y))
+        if fit.freedom > len(residuals) * (self.weights.sum() - 0.5):  # no residual is left, so the fit says nothing
+            return self.measured_scale(self._null)
         left = max(1 - fit.term_freedom / len(residuals) / self.weights.sum(), 0.1)
         return max(min(robust_scale(row, self.weights) for row in residuals) / np.sqrt(left), self.floor)
 

@@ -62,8 +62,9 @@ class SmoothRobust(Robust):
     def tune(self, u: np.ndarray, counts: np.ndarray, fit: Reference) -> Tuning:
         total, weight = counts.sum(), self.weight(u) + 1e-9
         slope = max(self.psi_slope(u)[0] @ counts, 0.3 * weight[0] @ counts) / total
-        # The floor is for an exact fit, where the scale is at its own floor and no residual is left.
-        variance = max(self.psi(u)[0] ** 2 @ counts / max(total - fit.freedom, 0.1 * total), 0.05 * min(self.k, 1) ** 2)
+        # One row of the usual size, and the floor, are for a fit that leaves few residuals or none.
+        usual = min(self.k, 1) ** 2 / 2
+        variance = max((self.psi(u)[0] ** 2 @ counts + usual) / (max(total - fit.freedom, 0) + 1), usual / 10)
         return Tuning(np.array([[slope / variance]]), weight * slope * total / (weight @ counts))
 
     def moments(
