@@ -53,9 +53,8 @@ def main() -> None:
     results = pd.DataFrame(rows).groupby("analysis", sort=False)
     table = results.mean().assign(sd_of_estimates=results.bias.std(), coverage_se=results.coverage.sem())
     print(table.round(3).to_string())
-    print(
-        f"{options.trials} trials of {options.subjects} subjects. Dropout: {pd.DataFrame(lost).mean().round(2).to_dict()}"
-    )
+    dropout = pd.DataFrame(lost).mean().round(2).to_dict()
+    print(f"{options.trials} trials of {options.subjects} subjects. Dropout: {dropout}")
 
 
 if __name__ == "__main__":

@@ -161,6 +161,7 @@ def test_a_correlation_that_rests_on_the_prior_is_named():
         ("y ~ us(visit | id / arm)", {}, "60 covariances"),
         ("y ~ cs(visit | time)", {}, "No time has more than one row"),
         ("y ~ us(visit | id) + ar1(visit | id)", {}, "Keep one"),
+        ("y ~ us(visit | id) + (1 | id)", {}, "already holds the variance between subjects"),
         ("cbind(y, x) ~ us(visit | id)", {}, "Keep one"),
         ("y ~ ar1(visit | id, p=2)", {}, "Cannot read"),
         ("y ~ sp_exp(visit | id)", {}, "must hold numbers"),
@@ -215,3 +216,12 @@ def test_a_new_subjects_rows_are_correlated_wherever_they_lie(known, monkeypatch
     monkeypatch.setattr(prediction, "BLOCK_ELEMENTS", 8000)
     shuffled = fit.predict_draws(rows.sample(frac=1, random_state=1), kind="response")
     np.testing.assert_allclose(shuffled.sortby("row"), together)
+
+
+def test_an_autoregression_forecasts_beyond_evenly_numbered_visits():
+    data = trial().assign(week=lambda d: 2 * d.visit.str[1].astype(int))
+    fit = bl.fit("y ~ 1 + ar1(week | id)", data, priors={"Intercept": 0, "rho": 0.5}, seed=1)
+    forecast = fit.predict(pd.DataFrame({"id": 0, "week": [10, 12]}))
+    np.testing.assert_allclose(forecast["mean"], data.y[3] * np.array([0.5, 0.25]))
+    with pytest.raises(bl.BayesLMError, match="has no week '9'"):
+        fit.predict(pd.DataFrame({"id": [0], "week": 9}))

@@ -22,6 +22,11 @@ def ordered_likelihood(completion: Completion) -> RepeatedLikelihood:
         raise BayesLMError("delta applies after dropout, which needs visits in time, as in us(visit | id).")
     if not likelihood.is_ordered:
         raise BayesLMError(f"delta applies after dropout. {likelihood.unknown_order(likelihood.visits)}")
+    if likelihood.kind.is_continuous and not completion.after_dropout.any():
+        raise BayesLMError(
+            f"{likelihood.term.text} has no schedule from which to tell who dropped out. "
+            "Give each planned visit that was missed a row with an empty response."
+        )
     return likelihood
 
 

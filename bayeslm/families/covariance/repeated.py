@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 from pytensor.tensor import TensorVariable
 
 from bayeslm import limits
 from bayeslm.errors import BayesLMError
 from bayeslm.expressions import shorten, suggest
 from bayeslm.families.base import Family, Observed
-from bayeslm.families.covariance.layout import Layout
+from bayeslm.families.covariance.layout import Layout, distinct_rows
 from bayeslm.families.covariance.likelihood import SubjectLikelihood
 from bayeslm.families.covariance.schedule import schedule
-from bayeslm.families.covariance.structures import STRUCTURES
+from bayeslm.families.covariance.structures import STRUCTURES, Unstructured
 from bayeslm.formula import Factor, Frame, Special, crossed_parts, display
 from bayeslm.intervals import Table
 from bayeslm.priors.parameters import Symbols, Values
@@ -50,6 +51,8 @@ class RepeatedLikelihood(SubjectLikelihood):
         self.visits, self.is_ordered = ((), True) if self.kind.is_continuous else self._schedule(frame, by_visit)
         super().__init__(family, data, frame.numeric(data.formula.response.arguments[0])[None])
         self._check_subjects()
+        if not self.kind.is_serial and (not by_visit or self.kind is Unstructured):
+            self._refuse_subject_intercepts()
         self._build(data, self.kind, by_visit, self.subject_name, self._spreads(data, by_visit))
 
     def _schedule(self, frame: Frame, by_visit: bool) -> tuple[Sequence[str], bool]:
@@ -105,6 +108,17 @@ class RepeatedLikelihood(SubjectLikelihood):
                 f"{self.term.text}. For a long series use a smooth, such as gp({self.visit_name})."
             )
 
+    def _refuse_subject_intercepts(self) -> None:
+        """A constant added to every covariance leaves the structure as it was, so the two cannot be told apart."""
+        for group in self.formula.groups:
+            factor = self.frame.factor(*group.factors)
+            pairs = len(distinct_rows(factor.codes, self.units)[1])
+            if group.terms.intercept and pairs == len(factor.levels) == len(self.subjects):
+                raise BayesLMError(
+                    f"{self.term.text} already holds the variance between subjects, so the data cannot separate it "
+                    f"from an intercept for each {group.name}. Remove that group term, or use ar1 or sp_exp with it."
+                )
+
     def label(self, visit: Any) -> str:
         return self.visits[visit] if self.visits else f"{visit:g}"
 
@@ -131,12 +145,25 @@ class RepeatedLikelihood(SubjectLikelihood):
             return frame.numeric(self.term.arguments[0])
         factor = frame.factor(self.term.arguments[0], unseen="extend")
         places = pd.Index(self.visits).get_indexer(pd.Index(factor.levels))[factor.codes]
-        for row in np.flatnonzero(places < 0)[:1]:
+        unknown = places < 0
+        if unknown.any() and (spacing := self._spacing()) is not None:
+            steps = (frame.numeric(self.term.arguments[0]) - float(self.visits[0])) / spacing
+            places, unknown = np.rint(steps).astype(int), ~np.isclose(steps, np.rint(steps), rtol=0, atol=1e-6)
+        for row in np.flatnonzero(unknown)[:1]:
             label = factor.levels[factor.codes[row]]
             raise BayesLMError(
-                f"{self.term.text} has no {self.visit_name} '{shorten(label)}'. {suggest(label, self.visits)}"
+                f"{self.term.text} has no {self.visit_name} '{shorten(label)}'. {suggest(label, self.visits)} "
+                "A mean that is not conditioned on the subject, with groups='zero', needs no visit."
             )
         return places
+
+    def _spacing(self) -> float | None:
+        """The step between evenly numbered visits, where the structure carries on beyond them."""
+        column = self.frame.table.get(self.visit_name)
+        if not (self.kind.is_serial and self.structures[0].is_stationary and is_numeric_dtype(column)):
+            return None
+        steps = np.diff(pd.to_numeric(self.visits, errors="coerce"))
+        return float(steps[0]) if np.allclose(steps, steps[0], atol=0) else None
 
     def locate(self, frame: Frame) -> Layout:
         """Rows that name no subject are each a new one."""
