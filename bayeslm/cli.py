@@ -80,6 +80,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BayesLMError as error:
         _tell(f"bayeslm: error: {error}")
         return BAD_INPUT
+    except MemoryError:
+        _tell("bayeslm: error: There is not enough memory. Ask for fewer draws, or fit a smaller model.")
+        return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
     return 0
@@ -102,7 +105,7 @@ def _fit(options: argparse.Namespace) -> None:
     summary = fit.summary(options.prob, options.interval, options.effects)
     answers = analysis.questions.answers(fit, options.prob, options.interval)
     if options.format == "csv":
-        _write(sys.stdout, summary.to_csv(index_label="parameter", lineterminator="\n"), encoding="utf-8")
+        _write(sys.stdout, str(summary.to_csv(index_label="parameter", lineterminator="\n")), encoding="utf-8")
         notes = [note for note in summary.notes if note not in fit.notes()]
         _tell("\n".join([*notes, *formats.answers_as_text(answers, summary.notes), formats.verdict(fit)]))
     else:
@@ -159,5 +162,7 @@ def _write(stream: Any, text: str, encoding: str | None = None) -> None:
         stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         print(text, end="", file=stream, flush=True)
-    except BrokenPipeError:  # the reader has what it wants, but files may still be due
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python would try again on exit
+        if not isinstance(error, BrokenPipeError):  # there the reader has what it wants, and files may still be due
+            raise BayesLMError(f"Cannot write the results: {error.strerror}.") from None

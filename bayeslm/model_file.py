@@ -56,13 +56,13 @@ class ModelFile:
             self.questions.answers(api.Posterior(rehearsal(model.spec)))
         return model
 
-    def fit(self, **options: Any) -> api.Posterior:
+    def fit(self, seed: int | None = None, **options: Any) -> api.Posterior:
         """The posterior, under the file's seed unless another is given. The `options` are those of `Model.fit`."""
-        return self.model().fit(**{"seed": self.seed} | options)
+        return self.model().fit(self.seed if seed is None else seed, **options)
 
     def report(self, fit: api.Posterior, path: str | os.PathLike[str], **options: Any) -> Path:
         """Write the report of a fit with this file's title, description, source and questions."""
-        words = {"title": self.title, "description": self.description, "source": self.source}
+        words: dict[str, Any] = {"title": self.title, "description": self.description, "source": self.source}
         return fit.report(path, **words | vars(self.questions) | options)
 
 

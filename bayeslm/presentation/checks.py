@@ -1,6 +1,6 @@
 """How well a fit describes its data: by simulation, or where a family cannot simulate, by what suits it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ class Check(NamedTuple):
 
 
 def check(fit: Any, prob: float = 0.95) -> Check:
-    substitutes = {
+    substitutes: dict[type, Callable[[Any, float], Check]] = {
         CoxLikelihood: _events,
         QuantileLikelihood: _shares_below,
         RobustLikelihood: _outliers,

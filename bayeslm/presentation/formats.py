@@ -25,7 +25,7 @@ def verdict(fit: Estimates) -> str:
 
 
 def as_page(fit: Estimates, summary: Table, answers: Sequence[Answer]) -> str:
-    sections = {f"{fit.spec.formula.text}  [{fit.spec.family}]": []} | describe(fit.spec)
+    sections: dict[str, list[str]] = {f"{fit.spec.formula.text}  [{fit.spec.family}]": []} | describe(fit.spec)
     sections.pop("Notes", None)  # they follow the summary
     asked = answers_as_text(answers, summary.notes)
     return "\n\n".join([as_text(sections), f"Estimates\n{summary.as_text()}", *asked, verdict(fit)]) + "\n"

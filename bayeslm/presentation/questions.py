@@ -124,7 +124,8 @@ def rehearsal(spec: Spec) -> Sample:
 
     values = {spec.coefficients.key: noise(len(spec.coefficients.names))}
     values |= {latent.key: noise(latent.width, latent.levels) for latent in spec.latents}
-    for parameter in spec.parameters:
-        (value,) = on_draws(lambda symbols, p=parameter: p.constrain(symbols["x"])[:1], {"x": noise(parameter.size)})
-        values[parameter.key] = value
+    coordinates = {parameter.key: noise(parameter.size) for parameter in spec.parameters}
+    if coordinates:
+        drawn = on_draws(lambda x: [each.constrain(x[each.key])[0] for each in spec.parameters], coordinates)
+        values |= dict(zip(coordinates, drawn, strict=True))
     return Sample(spec, values, 1, "none", Diagnostics("none"), 0)

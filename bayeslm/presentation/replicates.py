@@ -11,6 +11,7 @@ from bayeslm.families.covariance.layout import split_by
 from bayeslm.families.covariance.repeated import RepeatedLikelihood
 from bayeslm.families.log_link import Count
 from bayeslm.families.multinomial import Multinomial
+from bayeslm.families.rows import RowLikelihood
 from bayeslm.formula import display
 from bayeslm.intervals import Table, describe
 from bayeslm.priors.parameters import Values
@@ -71,7 +72,7 @@ class Replicates:
         kind, trials = "amounts", np.ones(len(rows))
         if isinstance(spec.family, Multinomial):
             kind, trials = "shares", observed.sum(axis=0)
-        elif isinstance(spec.family, Bernoulli):
+        elif isinstance(spec.family, Bernoulli) and isinstance(likelihood, RowLikelihood):
             kind, labels = "shares", [display(response.arguments[0])]
             trials = spec.family.trials(likelihood.columns)[rows]
         elif isinstance(spec.family, Count):

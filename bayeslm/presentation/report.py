@@ -121,15 +121,15 @@ class Report:
         return blocks
 
     def _estimates(self) -> list[Block]:
-        fit, level = self.fit, {"prob": self.prob, "interval": self.interval}
-        blocks = [self._table(fit.summary(**level, effects=self.effects), None)]
+        fit, level = self.fit, (self.prob, self.interval)
+        blocks = [self._table(fit.summary(*level, effects=self.effects), None)]
         if name := ratio_name(fit.spec):
-            ratios = fit.summary(**level, ratios=True, direction=True)
+            ratios = fit.summary(*level, ratios=True, direction=True)
             blocks += [("heading", name), self._table(ratios[["median", "lower", "upper", "p_direction"]])]
         if smooths.layouts(fit):
             blocks += [("heading", "Smooths"), self._table(fit.smooths().noted("edf: effective degrees of freedom."))]
         if len(slopes(fit.spec)) > 1:
-            blocks.append(_figure("Forest plot", estimates.forest(fit, **level, ratios=bool(name))))
+            blocks.append(_figure("Forest plot", estimates.forest(fit, None, *level, ratios=bool(name))))
         return blocks
 
     def _effects(self) -> list[Block]:
