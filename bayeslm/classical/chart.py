@@ -229,9 +229,12 @@ class Chart:
         x, boundary, unidentified = maximum.x.copy(), list[str](), list[str]()
         covariance, flat = inverse_curvature(objective, maximum)
         lost = (np.abs(flat) > 0.1).any(axis=1)
-        for position in np.flatnonzero(np.abs(x[: self.size]) > 4):  # rounding can pass for curvature out here
-            further = x + 2 * np.sign(x) * (np.arange(len(x)) == position)
-            lost[position] |= objective.value(further) > maximum.path[-1] - 1e-5
+        height = maximum.path[-1]
+        for piece, span in self:  # far from the start, rounding can pass for curvature
+            for position in span.start + np.flatnonzero((np.abs(x[span]) > 4) & isinstance(piece, Natural)):
+                outward = np.sign(x) * (np.arange(len(x)) == position)
+                further, nearer = height - objective.values(np.array([x + 2 * outward, x - outward]))
+                lost[position] |= further < 1e-5 or nearer < 1e-3 + 1e-6 * abs(height)
         for piece, span in self:
             x[span], names = piece.on_boundary(x[span])
             undetermined = [*dict.fromkeys(np.array(piece.names, dtype=object)[lost[span]])]

@@ -17,6 +17,9 @@ from bayeslm.factory.start import expanded_factor
 from bayeslm.numerics.matrices import Matrix, compact, dense
 from bayeslm.terms.base import Latent
 
+# Below this many multiplications a dense cross-product costs less than setting up a sparse one.
+SMALL_PRODUCT = 2 * 10**6
+
 
 class Layout:
     """One vector of weights: those of the blocked terms, the coefficients of `design`, then the other terms'."""
@@ -53,14 +56,8 @@ class Layout:
         for latent, factor, span in zip(self.latents, factors, self.spans, strict=True):
             if span.start >= skipped:
                 rows = slice(span.start - skipped, span.stop - skipped)
-                part = array[rows].reshape(latent.width, latent.levels, -1)
-                if latent.width == 1:
-                    part = factor[0, 0, :, None] * part
-                else:
-                    part = (factor.transpose((2, 1, 0) if transposed else (2, 0, 1)) @ part.swapaxes(0, 1)).swapaxes(
-                        0, 1
-                    )
-                result[rows] = part.reshape(result[rows].shape)
+                matrices = factor.transpose((2, 1, 0) if transposed else (2, 0, 1))
+                result[rows] = _by_level(matrices, array[rows], latent.levels)
         return result
 
     def named(self, weights: np.ndarray) -> dict[str, np.ndarray]:
@@ -74,7 +71,19 @@ class Layout:
 def _joined(bases: Sequence[Matrix]) -> Matrix:
     if all(isinstance(basis, np.ndarray) for basis in bases):
         return np.hstack(bases)
-    return compact(sp.hstack([sp.csr_array(basis) for basis in bases], format="csr"))
+    joined = sp.hstack([sp.csr_array(basis) for basis in bases], format="csr")
+    return joined.toarray() if joined.shape[0] * joined.shape[1] ** 2 < SMALL_PRODUCT else compact(joined)
+
+
+def _by_level(matrices: np.ndarray, array: np.ndarray, levels: int) -> np.ndarray:
+    """Each level's matrix, (levels or 1, width, width), times that level's rows of the array."""
+    if not array.size:
+        return array
+    width = matrices.shape[1]
+    part = array.reshape(width, levels, -1)
+    return (matrices[:, 0] * part if width == 1 else (matrices @ part.swapaxes(0, 1)).swapaxes(0, 1)).reshape(
+        array.shape
+    )
 
 
 class Precision:
@@ -88,6 +97,7 @@ class Precision:
 
     def __init__(self, layout: Layout, factors: Sequence[np.ndarray], expansion: Expansion) -> None:
         self.layout, self.factors, self.level_logs = layout, factors, np.zeros(0)
+        self.inverse = np.zeros((0, 0, 0))
         blocked, others, width, levels = layout.blocked_basis, layout.dense_basis, layout.width, layout.levels
         schur = dense(expansion.gram(others, others)) if others.shape[1] else np.zeros((0, 0))
         if width:
@@ -100,8 +110,11 @@ class Precision:
             self.inverse = 1 / cholesky if width == 1 else np.linalg.inv(cholesky)
             self.level_logs = 2 * np.log(cholesky.diagonal(axis1=1, axis2=2)).sum(axis=1)
         if width and len(schur):
-            root = expanded_factor((self.inverse @ factor.mT).transpose(1, 2, 0), levels)
-            self._coupling = root @ compact(expansion.gram(blocked, others))
+            root, coupling = self.inverse @ factor.mT, compact(expansion.gram(blocked, others))
+            if isinstance(coupling, np.ndarray):
+                self._coupling = _by_level(root, coupling, levels)
+            else:
+                self._coupling = expanded_factor(root.transpose(1, 2, 0), levels) @ coupling
             schur = schur - dense(self._coupling.T @ self._coupling)
         else:
             self._coupling = np.zeros((layout.cut, len(schur)))
@@ -109,18 +122,12 @@ class Precision:
         self._cholesky = np.linalg.cholesky(schur + np.diag(layout.prior[layout.cut :]))
         self.log_determinant = self.level_logs.sum() + 2 * np.log(self._cholesky.diagonal()).sum()
 
-    def _by_level(self, array: np.ndarray, transposed: bool = False) -> np.ndarray:
-        if not array.size:
-            return array
-        part = array.reshape(self.layout.width, self.layout.levels, -1)
-        return np.einsum("jlk,ljc->kjc" if transposed else "jkl,ljc->kjc", self.inverse, part).reshape(array.shape)
-
     def _completed(self, whitened: np.ndarray, others: np.ndarray) -> np.ndarray:
         explained = self._coupling @ self.layout.scaled(self.factors, others)
-        return np.concatenate([self._by_level(whitened - explained, transposed=True), others])
+        return np.concatenate([_by_level(self.inverse.mT, whitened - explained, self.layout.levels), others])
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
-        whitened = self._by_level(vector[: self.layout.cut])
+        whitened = _by_level(self.inverse, vector[: self.layout.cut], self.layout.levels)
         rest = vector[self.layout.cut :] - self.layout.scaled(self.factors, self._coupling.T @ whitened, True)
         return self._completed(whitened, cho_solve((self._cholesky, True), rest, check_finite=False))
 

@@ -156,7 +156,7 @@ class Estimate:
         """What a reader of any table from this fit must know."""
         notes = list(self.optimum.notes)
         if self.singular:
-            notes.append(f"Boundary fit: {listed(self.boundary)} at the edge of the range, or left open by it.")
+            notes.append(f"Boundary fit: {listed(self.boundary)} at the edge of the range, with no Wald interval.")
         return notes
 
     def summary(
@@ -173,7 +173,13 @@ class Estimate:
                 for level, draws in zip(term.levels, term.draws.T, strict=True)
             }
             table = pd.concat([table, _described(conditional, modes, prob)[INTERVAL]])
-        return self._marked(spread, table, prob, se)
+        return self._marked(spread, table, prob, se).noted(*self._scale_notes(table, se))
+
+    def _scale_notes(self, table: pd.DataFrame, se: str) -> list[str]:
+        exact = self.optimum.pivots(0.5) if se == "model" else {}
+        given = [name for name in self.parameters if name not in exact and table.loc[name, "se"] > 0]
+        bent = se != "bootstrap" and any(self._scale(name) != "identity" for name in given)
+        return ["A bounded parameter has a Wald interval on the log, logit or Fisher z scale."] * bent
 
     def _parameter_table(self, spread: Spread, prob: float, se: str) -> pd.DataFrame:
         reported = self._report(spread.values)

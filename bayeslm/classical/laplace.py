@@ -15,9 +15,9 @@ from scipy.special import logsumexp
 
 from bayeslm.classical.chart import Chart, Natural
 from bayeslm.classical.elimination import Layout, Precision
-from bayeslm.classical.newton import Maximum, Objective, differences, maximise
+from bayeslm.classical.newton import DECREMENT, Maximum, Objective, differences, maximise
 from bayeslm.classical.optimum import Optimum, Uncertainty, sandwich, wald_label
-from bayeslm.classical.problem import Problem
+from bayeslm.classical.problem import NoEstimateError, Problem
 from bayeslm.classical.regression import Regression
 from bayeslm.classical.starts import latent_pieces, search
 from bayeslm.classical.surfaces import Surface
@@ -25,6 +25,11 @@ from bayeslm.classical.units import Units
 from bayeslm.errors import BayesLMError
 from bayeslm.numerics.program import Program
 from bayeslm.priors.parameters import Values
+
+# The decrement at which the first stage hands over to the second.
+ROUGH = 1e-3
+# Group effects that spread the log odds this far leave probabilities of 0 and 1, where the approximation fails.
+RUNAWAY = 15.0
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,7 @@ class Laplace(Optimum):
         self.method = f"{'REML' if reml else 'maximum likelihood'}, by " + (
             f"adaptive quadrature with {nodes} nodes" if nodes > 1 else "the Laplace approximation"
         )
+        _refuse_uniform_levels(problem)
         plain = Regression(replace(problem, latents=[]), surface, start_only=True)
         own = [Natural(parameter) for parameter in problem.likelihood.parameters]
         for piece, span in zip(own, plain.chart.spans, strict=True):
@@ -113,9 +119,10 @@ class Laplace(Optimum):
         self._joint.standard[self._joint.layout.coefficients] = plain.weights
 
         objective = Objective(lambda points: np.array([self._with_joint_mode(x) for x in points]))
-        maximum = search(objective, self.chart)
+        maximum = search(objective, self.chart, DECREMENT if reml else ROUGH)
         if not reml:
             objective, maximum = self._with_coefficients(maximum)
+        self._refuse_runaway(maximum.x[: self.chart.size])
         settled = self.chart.settle(objective, maximum)
         self.x, self.boundary, self._inverse = settled.x[: self.chart.size], settled.boundary, settled.covariance
         self._point, self.loglik, self.path = settled.x, objective.value(settled.x), maximum.path
@@ -125,6 +132,14 @@ class Laplace(Optimum):
         else:
             modes, self._mode, self.weights = self._given, self._find(settled.x), self._coefficients(settled.x)
         self.latents = {key: each[0] for key, each in modes.layout.named(self._mode.weights[None]).items()}
+
+    def _refuse_runaway(self, x: np.ndarray) -> None:
+        values = self.chart.values(x[None])
+        for term in self.problem.groups:
+            scale = term.site.scale
+            if scale.kind == "odds" and term.sd.size and term.mean_variance(values)[0] > (RUNAWAY * scale.spread) ** 2:
+                cause = f"the effects of {term.text} all but separate the response, and their variance runs away"
+                raise NoEstimateError.because(cause, "Simplify the term")
 
     def _with_joint_mode(self, x: np.ndarray) -> float:
         try:
@@ -205,3 +220,15 @@ class Laplace(Optimum):
     def deviations(self) -> Values:
         root, layout = self._joint_precision().root(), self._joint.layout
         return layout.named(root) | {"coef": root[:, layout.coefficients]}
+
+
+def _refuse_uniform_levels(problem: Problem) -> None:
+    """Where each level has one outcome, the true likelihood rises for ever with the variance. Laplace's would not."""
+    signs = problem.likelihood.escapes()
+    if signs is None or len(problem.likelihood.predictors) > 1 or not signs.all():
+        return
+    for term in problem.groups:
+        uniform = np.abs(np.bincount(term.codes, signs)) == np.bincount(term.codes)
+        if term.spec.terms.intercept and term.sd.size and uniform.all():
+            cause = f"the response never varies within a level of {term.spec.name}, so nothing bounds its variance"
+            raise NoEstimateError.because(cause, f"Remove {term.text}")

@@ -39,9 +39,8 @@ class LeastSquares(Optimum):
     def uncertainty(self, se: str) -> Uncertainty:
         if se == "observed":
             return Uncertainty(self._covariance(self._divisor), wald_label(se))
-        label = f"exact: t on {self._left:,} degrees of freedom"
-        label += ", and chi-squared for sigma" if self.chart.size == 1 else " (chi-squared for sigma, Wald for cor)"
-        return Uncertainty(self._covariance(self._left), label, self._left)
+        label = f"exact: t on {self._left:,} degrees of freedom, and chi-squared for sigma"
+        return Uncertainty(self._covariance(self._left), label, self._left, self._divisor / self._left)
 
     def pivots(self, prob: float) -> dict[str, tuple[float, float]]:
         quantiles = chdtri(self._left, [(1 - prob) / 2, (1 + prob) / 2])

@@ -33,7 +33,7 @@ from bayeslm.numerics.program import Program
 from bayeslm.numerics.rules import BatchedOp
 from bayeslm.priors.parameters import Values
 
-MOST_EM_STEPS = 2000
+MOST_EM_STEPS = 500
 
 
 def least_squares(problem: Problem) -> np.ndarray:

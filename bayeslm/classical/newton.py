@@ -73,12 +73,15 @@ class Maximum:
 
 
 @np.errstate(all="ignore")
-def maximise(objective: Objective, x: np.ndarray, guess: np.ndarray | None = None) -> Maximum:
-    """Climb from x. `guess` stands in for the first curvature. It ends only where the true one shows no way up."""
+def maximise(objective: Objective, x: np.ndarray, guess: np.ndarray | None = None, least: float = DECREMENT) -> Maximum:
+    """Climb from x. `guess` stands in for the first curvature.
+
+    It ends only where the true curvature shows no way up, with a decrement below `least`.
+    """
     path = [objective.value(x)]
     if not len(x) or not np.isfinite(path[0]):
         return Maximum(x, np.zeros((len(x), len(x))), path, bool(np.isfinite(path[0])))
-    slope, tolerance = objective.slope(x), max(DECREMENT, 1e-13 * abs(path[0]))
+    slope, tolerance = objective.slope(x), max(least, 1e-13 * abs(path[0]))
     curvature, age, previous = objective.curvature(x) if guess is None else guess, int(guess is not None), np.inf
     for _ in range(MOST_STEPS):
         if not (np.isfinite(curvature).all() and np.isfinite(slope).all()):
@@ -147,5 +150,6 @@ def _invert(curvature: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray
     weak = curvature.diagonal() < 1e-4
     scale = np.where(weak, 1.0, np.abs(curvature.diagonal())) ** -0.5
     sizes, axes = np.linalg.eigh(curvature * np.outer(scale * ~weak, scale * ~weak))
-    flat, scaled = sizes < least, scale[:, None] * axes
+    scaled = scale[:, None] * axes
+    flat = sizes < least * np.maximum(1, 10 * np.square(scaled).sum(axis=0))  # against the diagonal, or outright
     return (scaled[:, ~flat] / sizes[~flat]) @ scaled[:, ~flat].T, axes[:, flat]

@@ -20,12 +20,13 @@ class Uncertainty:
     """The covariance of (w, x), and how an interval is made from it.
 
     `degrees` are the degrees of freedom of t, or a function that gives them from the slopes of some quantities
-    in (w, x), a row for each.
+    in (w, x), a row for each. `unbiasing` multiplies the reported residual variance in a prediction interval.
     """
 
     covariance: np.ndarray
     label: str
     degrees: float | Callable[[np.ndarray], np.ndarray] = np.inf
+    unbiasing: float = 1.0
 
 
 def sandwich(bread: np.ndarray, scores: np.ndarray, units: Units) -> Uncertainty:

@@ -83,7 +83,7 @@ class Delta(Spread):
         else:
             slopes /= self.sizes
             variances = ((slopes @ self.uncertainty.covariance) * slopes).sum(axis=1)
-        se = np.sqrt(variances.clip(0) + noise)
+        se = np.sqrt(variances.clip(0) + noise * self.uncertainty.unbiasing)
         df = degrees(slopes) if callable(degrees) else np.full(len(se), float(degrees))
         reach = stdtrit(df if callable(degrees) else degrees, (1 + prob) / 2) * se
         lower, upper = estimate - reach, estimate + reach

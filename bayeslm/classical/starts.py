@@ -5,7 +5,7 @@ from typing import TypeGuard
 import numpy as np
 
 from bayeslm.classical.chart import Amplitude, Chart, GroupVariance, Natural, Piece, Variance, starting_values
-from bayeslm.classical.newton import Maximum, Objective, maximise
+from bayeslm.classical.newton import DECREMENT, Maximum, Objective, maximise
 from bayeslm.classical.problem import Problem
 from bayeslm.factory.start import expanded_factor
 from bayeslm.numerics.program import on_draws
@@ -45,15 +45,17 @@ def total_information(latent: Latent, information: np.ndarray) -> float:
     return max(float((information @ (latent.basis @ expanded_factor(factor[0], latent.levels)) ** 2).sum()), 1e-300)
 
 
-def search(objective: Objective, chart: Chart, guess: np.ndarray | None = None) -> Maximum:
+def search(objective: Objective, chart: Chart, least: float = DECREMENT) -> Maximum:
     """The best of several climbs. Smooths can have several maxima, and a boundary can hide one inside."""
     starts = [chart.start, *_scanned(objective, chart)]
-    best = max((maximise(objective, start, guess) for start in starts), key=_height)
+    best = max((maximise(objective, start, least=least) for start in starts), key=_height)
     again = best.x.copy()
     for piece, span in chart:
         if isinstance(piece, Variance) and piece.on_boundary(best.x[span])[1]:
             again[span] = piece.start + 1.5 * (piece.start != 0)
-    if (again != best.x).any() and _height(other := maximise(objective, again)) > _height(best) + 1e-7:
+    if (again != best.x).any() and _height(other := maximise(objective, again, least=least)) > _height(
+        best
+    ) + 100 * least:
         return other
     return best
 
