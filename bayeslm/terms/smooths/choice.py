@@ -1,5 +1,7 @@
 """gp(): choose between the exact process and a basis."""
 
+import numpy as np
+
 from bayeslm.errors import BayesLMError
 from bayeslm.formula import Special
 from bayeslm.terms.base import Site, Term
@@ -7,6 +9,7 @@ from bayeslm.terms.smooths.base import Layout
 from bayeslm.terms.smooths.covariance import Covariance
 from bayeslm.terms.smooths.hilbert import Hilbert
 from bayeslm.terms.smooths.inducing import Inducing
+from bayeslm.terms.smooths.kernels import Linear
 from bayeslm.terms.smooths.markov import MOST_NODES, Markov
 from bayeslm.terms.smooths.process import MOST_EXACT, Exact
 
@@ -35,7 +38,10 @@ def gaussian_process(special: Special, site: Site) -> list[Term]:
     covariance = Covariance(layout, plan.get("starts", {}))
     distinct = int(layout.recall("distinct", lambda: len(layout.points.distinct()[0].x)))
     if Markov.suits(covariance) and distinct > EXACT_OTHER and not (method == "exact" and distinct > MOST_NODES):
-        return [Markov(covariance, plan, exact=method != "basis" and distinct <= MOST_NODES)]
+        exact = method != "basis" and distinct <= MOST_NODES
+        if exact:
+            _refuse_interpolation(layout)
+        return [Markov(covariance, plan, exact)]
     kind = Hilbert if Hilbert.suits(covariance) else Inducing
     if method == "auto":
         small = EXACT_GAUSSIAN if site.is_gaussian else EXACT_OTHER
@@ -49,4 +55,27 @@ def gaussian_process(special: Special, site: Site) -> list[Term]:
             f"{layout.text} would use a basis, which cannot follow an unknown period. State the period, as in "
             f'kernel="periodic(period=12)", or use method="exact" on up to {MOST_EXACT:,} distinct inputs.'
         )
-    return [Exact(covariance) if method == "exact" else kind(covariance, plan)]
+    if method == "basis":
+        return [kind(covariance, plan)]
+    if not all(isinstance(kernel, Linear) for kernel in covariance.kernels):
+        _refuse_interpolation(layout)
+    return [Exact(covariance)]
+
+
+def _refuse_interpolation(layout: Layout) -> None:
+    """A process can pass through every distinct point. If repeats agree exactly, sigma then has its mass at zero."""
+    site = layout.site
+
+    def only_copies() -> bool:
+        points, rows = layout.points.distinct()
+        y, by_point = site.frame.numeric(site.formula.response.arguments[0]), np.zeros(len(points.x))
+        by_point[rows] = y
+        # A few chance copies leave that spike far too narrow to be found.
+        return bool((by_point[rows] == y).all() and site.frame.weights.sum() > 1.1 * len(by_point) + 1)
+
+    if site.is_gaussian and "sigma" in site.book.defaults and layout.recall("only copies", only_copies):
+        raise BayesLMError(
+            f"Rows with the same inputs of {layout.text} all have the same response, as copies or frequency weights "
+            "give. The process can pass through them all, so sigma has no posterior above zero. Remove the copies, "
+            "use s(), or give sigma a value or a prior that is bounded away from zero."
+        )
