@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import optimize
 from scipy.special import expit
-from sklearn import linear_model
+from sklearn import linear_model, svm
 
 import bayeslm as bl
 
@@ -142,6 +142,13 @@ def test_a_process_with_a_given_lambda_is_kernel_ridge_regression(data):
     weights = np.linalg.solve(np.exp(-((x[:, None] - x) ** 2) / 1.28) + 0.3 * np.eye(80), data.wave)
     expected = np.exp(-((new[:, None] - x) ** 2) / 1.28) @ weights
     close(model.mle(smoothing=0.3).predict(pd.DataFrame({"a": new}))["mean"], expected, 1e-5)
+
+
+def test_a_process_under_the_hinge_is_a_kernel_machine(data):
+    model = bl.model("z ~ gp(a)", data, "hinge", priors={"lengthscale(gp(a))": 0.8})
+    theirs = svm.SVC(C=2, gamma=1 / 1.28, tol=1e-9).fit(data[["a"]], data.z)
+    # libsvm keeps its kernel matrix in single precision.
+    close(model.mle(cost=2).predict()["mean"], theirs.decision_function(data[["a"]]), 0, 1e-3)
 
 
 def test_ridge_by_reml_maximises_the_restricted_likelihood(data):

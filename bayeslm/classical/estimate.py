@@ -327,7 +327,7 @@ class Estimate:
         units = independent_units(self.spec, self._table, cluster)
         if se == "sandwich":
             return Delta.of_parameters(optimum, optimum.sandwich(units))
-        again = partial(solve, options=self.options.holding(optimum.lambdas))
+        again = partial(solve, options=self.options.holding(optimum.lambdas if optimum.loglik is None else {}))
         return Percentiles(optimum, resample(self.spec, again, units, replicates, seed, executor))
 
     def _marked(self, spread: Spread, table: pd.DataFrame, prob: float, se: str) -> Table:

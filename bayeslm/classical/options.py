@@ -51,9 +51,9 @@ class Options:
             raise BayesLMError("cost is a ridge penalty of strength 1 / (n * cost). Give either it or a penalty.")
 
     def holding(self, lambdas: Mapping[str, float]) -> Self:
-        """The options with the lambdas that cross-validation chose, so that a refit need not repeat it."""
+        """The options with the lambdas of a penalised fit, so that a refit need not cross-validate again."""
         smooths = {name: min(value, 1e100) for name, value in lambdas.items() if name not in PENALTIES}
-        held = replace(self, smoothing=smooths) if self.smoothing == "cv" else self
+        held = replace(self, smoothing=smooths) if smooths and self.smoothing in (None, "cv") else self
         return replace(held, strength=lambdas[self.penalty]) if self.penalty and self.strength != "reml" else held
 
 

@@ -91,6 +91,10 @@ def _check(problem: Problem, options: Options) -> None:
             f"REML is for a Gaussian response or for smooths, not for this {family.name} model. Use reml=False.",
         ),
         (
+            options.reml and penalised and not problem.latents and options.strength != "reml",
+            "A penalised fit has no restricted likelihood. To choose a ridge by REML, write strength='reml'.",
+        ),
+        (
             options.quadrature > 1 and (not problem.groups or is_loss or penalised),
             "quadrature is for the likelihood of a model with a group term. Leave it at 1.",
         ),
@@ -176,29 +180,39 @@ def _criterion(problem: Problem, robust: str | None) -> tuple[type[criteria.Crit
 
 
 def _minimum(problem: Problem, options: Options) -> Optimum:
-    likelihood, rows, cost = problem.likelihood, problem.spec.nobs, None
-    if isinstance(likelihood.family, Hinge) and options.penalty is None and shrunk(problem).any():
-        cost = options.cost or 1.0
-        if cost < np.inf:
-            options = replace(options, cost=None, penalty="ridge", strength=1 / (rows * cost))
-        elif (direction := escape_direction(problem.design, np.asarray(likelihood.escapes()))) is not None:
-            sizes = np.abs(problem.design).max(axis=0)
-            cause = f"{problem.moved_by(direction / sizes)} can separate some rows, so the minimum is not unique"
-            raise NoEstimateError.because(cause, "Give a finite cost")
+    likelihood, rows, cost = problem.likelihood, problem.spec.nobs, np.inf
+    if isinstance(likelihood.family, Hinge) and options.penalty is None:
+        options, cost = _with_cost(problem, options)
     kind, name = _criterion(problem, options.robust)
     by_reml = None if isinstance(likelihood.family, Loss) else lambda pilot: _maximum(pilot, Options(reml=True))
     minimum = tuned_minimum(problem, kind(likelihood, problem.spec.frame.weights), options, by_reml)
     minimum.method = f"minimum of {name}"
-    if cost is not None and cost < np.inf:
+    if cost < np.inf:
         minimum.objective *= cost
         minimum.notes = [f"A support vector machine with cost {cost:g}, on the columns' own scales.", *minimum.notes]
     elif options.penalty is not None:
         minimum.objective /= rows
-        strength = (
-            f"{options.penalty.replace('_', ' ').capitalize()} of strength {minimum.lambdas[options.penalty]:.4g}"
-        )
-        minimum.notes = [f"{strength}, on the columns' own scales; it shrinks the estimates.", *minimum.notes]
+        penalty, strength = options.penalty.replace("_", " ").capitalize(), minimum.lambdas[options.penalty]
+        note = f"{penalty} of strength {strength:.4g}, on the columns' own scales; it shrinks the estimates."
+        minimum.notes = [note, *minimum.notes]
     elif options.robust == "joint":
         scale = minimum.values(minimum.point[None])["sigma"][0]
         minimum.objective = minimum.objective / scale**2 + rows * np.log(scale)
     return minimum
+
+
+def _with_cost(problem: Problem, options: Options) -> tuple[Options, float]:
+    """A support vector machine's cost as penalties. One that the user gives also sets the smooths' lambdas."""
+    cost = options.cost or (1.0 if shrunk(problem).any() else np.inf)
+    if cost == np.inf:
+        direction = escape_direction(problem.design, np.asarray(problem.likelihood.escapes()))
+        if direction is not None:
+            names = problem.moved_by(direction / np.abs(problem.design).max(axis=0))
+            cause = f"{names} can separate some rows, so the minimum is not unique"
+            raise NoEstimateError.because(cause, "Give a finite cost")
+        return options, cost
+    if options.cost and problem.smooths and options.smoothing is None:
+        options = replace(options, smoothing=1 / cost)
+    if shrunk(problem).any():
+        options = replace(options, cost=None, penalty="ridge", strength=1 / (problem.spec.nobs * cost))
+    return options, cost
