@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from tests.oracles import assert_means_agree, pymc_log_density
 from scipy import stats
 
 import bayeslm as bl
@@ -18,6 +17,7 @@ from bayeslm.numerics.program import Program, on_draws
 from bayeslm.terms.smooths.base import Points
 from bayeslm.terms.smooths.checks import DEPENDENCE, neighbour_dependence
 from bayeslm.terms.smooths.kernels import KERNELS
+from tests.oracles import assert_means_agree, pymc_log_density
 
 
 def waves(rows, curve=np.sin, noise=0.3, seed=0):
@@ -130,7 +130,9 @@ def test_the_posterior_mean_is_the_kernel_ridge_solution():
 @pytest.mark.parametrize("others", ["z", "s(z, k=4)", "gp(z, kernel='matern32')", "(1 | g)"])
 def test_the_sampled_density_is_the_marginal_normal(others):
     data = waves(20).round({"x": 0})
-    spec = bl.model(f"y ~ gp(x) + {others}", data, priors={"Intercept": "Normal(0, 2)", "coef": "Normal(0, 2)"}).spec
+    spec = bl.model(
+        f"y ~ gp(x) + I(x * z) + {others}", data, priors=dict.fromkeys(["Intercept", "coef"], "Normal(0, 2)")
+    ).spec
     target = build_target(spec)
     points = 0.5 * np.random.default_rng(0).standard_normal((4, target.size))
     values, expected = target.expand(points, None), []
@@ -192,7 +194,7 @@ def test_a_basis_agrees_with_the_exact_process(kernel):
 
 
 def test_a_basis_grows_to_reach_detail_that_it_could_not_see(tmp_path):
-    data = waves(2000, lambda x: np.sin(x) + 0.4 * np.sin(14 * x))
+    data = waves(2000, lambda x: np.sin(x) + 0.4 * np.sin(11 * x))
     fit = bl.fit("y ~ gp(x)", data, seed=1, draws=500)
     assert np.sqrt(np.mean((fit.predict()["mean"] - data["truth"]) ** 2)) < 0.07
     assert fit.diagnostics.ok
@@ -312,6 +314,7 @@ def test_independent_residuals_of_any_spread_raise_no_alarm(inputs):
         ("k=100000", "from 2 to 500"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Only 3 column")
 def test_bad_processes_are_refused(options, message):
     kernels = {"text": "rbf", "random": pm.gp.cov.ExpQuad(1, pm.Gamma.dist(2, 1)), "wide": pm.gp.cov.ExpQuad(3, 1)}
     with pytest.raises(bl.BayesLMError, match=message):

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from tests.oracles import assert_means_agree, pymc_log_density
 from scipy import stats
 
 import bayeslm as bl
 from bayeslm.factory.collapsed import build_target
 from bayeslm.numerics.program import on_draws
+from tests.oracles import assert_means_agree, pymc_log_density
 
 PRIORS = ["Ridge()", "Lasso()", "Horseshoe()", "GroupHorseshoe()"]
 

@@ -184,14 +184,14 @@ def test_other_units_only_rescale_the_fit(curves, term):
     assert (np.abs((second["mean"] - 2000) / 1e6 - first["mean"]) < 0.15 * first["sd"]).all()
 
 
-@pytest.mark.parametrize("term", ["s(x, k=6)", "bs(x, df=5)", "poly(x, 4)", "gp(x, k=12)"])
+@pytest.mark.parametrize("term", ["s(x, k=6)", "bs(x, df=5)", "poly(x, 4)", "gp(x)"])
 @pytest.mark.parametrize(
     ("response", "family"),
     [("y", "student_t"), ("y", "quantile(tau=0.5)"), ("y > 0", "bernoulli"), ("Surv(exp(-y))", "cox")],
 )
 def test_every_kind_of_family_finds_a_curve(term, response, family):
     rng = np.random.default_rng(1)
-    x = rng.uniform(0, 6, 200)
+    x = (2 * rng.uniform(0, 6, 200)).round() / 2
     data = pd.DataFrame({"x": x, "y": 1.5 * np.sin(x) + rng.standard_normal(200), "event": 1})
     response = {"y > 0": "I(y > 0)", "Surv(exp(-y))": "Surv(exp(-y), event)"}.get(response, response)
     fit = bl.fit(f"{response} ~ {term}", data, family, seed=1)

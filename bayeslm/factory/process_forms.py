@@ -15,7 +15,7 @@ from bayeslm.factory.conditional import Conditional, Draw, Products, Tiers
 from bayeslm.numerics.matrices import dense
 from bayeslm.numerics.tridiagonal import Tridiagonal, following
 from bayeslm.priors.parameters import Symbols
-from bayeslm.terms.base import ByChain, Latent, ByCovariance
+from bayeslm.terms.base import ByChain, ByCovariance, Latent
 
 
 def process_in(tiers: Tiers) -> Latent | None:
@@ -70,7 +70,7 @@ class _ChainForm:
 
 
 class ProcessConditional:
-    """`Conditional`, where `products` leave `process` out of the dense columns. A draw takes `process.size` more normals."""
+    """`Conditional` for `products` whose dense columns leave out `process`. A draw takes its size in extra normals."""
 
     def __init__(
         self, process: Any, tiers: Tiers, symbols: Symbols, products: Products, mean: np.ndarray, prior: Any

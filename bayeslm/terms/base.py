@@ -76,6 +76,7 @@ class Latent(ABC):
     parameters : those on which the factors L_j depend.
     grouping : a name shared by terms with the same levels, if no row of the basis touches two levels.
     joint : whether the weights are so correlated that they must be eliminated together, however many they are.
+    loose : whether they are so nearly independent that eliminating them together is not worth its cost.
     penalised : false where the factor is a wide constant, which a classical fit takes as infinite.
     """
 
@@ -86,7 +87,7 @@ class Latent(ABC):
     parameters: Sequence[Parameter]
     grouping: str | None = None
     joint: bool = False
-    has_covariance: bool = False
+    loose: bool = False
     penalised: bool = True
 
     @abstractmethod

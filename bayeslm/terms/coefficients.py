@@ -63,7 +63,13 @@ class Coefficients:
         )
         shrunk = any(prior.name in SHRINKAGE for prior in self.priors)
         units = frame.recall("shrinkage units", lambda: self._units) if shrunk else self._units
-        every = Covered(self.basis, np.array(units), self.columns.terms * len(sites), frame.weights.sum())
+        every = Covered(
+            self.basis,
+            np.array(units),
+            self.columns.terms * len(sites),
+            np.tile(frame.weights, len(sites)),
+            frame.weights.sum(),
+        )
         self.latents = shrinkage_terms(self.priors, every, book)  # each with the positions of its coefficients
 
         integrable = [prior.gaussian is not None or prior.name == "ScaledNormal" for prior in self.priors]
@@ -119,7 +125,8 @@ class Coefficients:
     def rough_prior(self) -> tuple[np.ndarray, np.ndarray]:
         """A normal stand-in for every prior, as means and precisions, for finding a starting point."""
         pairs = [prior.gaussian or default.gaussian for prior, default in zip(self.priors, self.defaults, strict=True)]
-        return tuple(np.array(pairs, dtype=float).reshape(-1, 2).T)
+        mean, precision = np.array(pairs, dtype=float).reshape(-1, 2).T
+        return mean, precision
 
     def gaussian_prior(self, symbols: Symbols) -> tuple[np.ndarray, Any, Any]:
         """The mean, the precision matrix Q and log det(Q / 2 pi) over its range, for the `gaussian` coefficients."""
@@ -141,7 +148,7 @@ class Coefficients:
         """The `free` coefficients as a parameter, given a rough estimate of all the stated ones."""
         if self.mean is not None or not len(self.free):
             return None
-        names, priors = ([items[i] for i in self.free] for items in (self.stated_names, self.priors))
+        names, priors = [self.stated_names[i] for i in self.free], [self.priors[i] for i in self.free]
         return Scalars("coef:free", names, priors, start[self.free], spread[self.free])
 
     def free_values(self, symbols: Symbols) -> TensorVariable:
@@ -151,7 +158,7 @@ class Coefficients:
 
     def assemble(self, gaussian: TensorVariable, symbols: Symbols) -> TensorVariable:
         """The stated coefficients, from their three kinds."""
-        parts = [gaussian, self.free_values(symbols), *(symbols[latent.key].flatten() for latent, _ in self.latents)]
+        parts = [gaussian, self.free_values(symbols), *(latent.coefficients(symbols) for latent, _ in self.latents)]
         positions = np.concatenate([self.gaussian, self.free, *(positions for _, positions in self.latents)])
         return pt.concatenate(parts)[np.argsort(positions)]
 
@@ -161,7 +168,7 @@ class Coefficients:
         factor = pt.linalg.cholesky(self.likelihood.covariance(symbols))
         return mu + sigma * (factor @ standard.reshape((len(self.sites), -1))).flatten()
 
-    def _from_priors(self, plain: Sequence[Any], standard: Any, symbols: Symbols) -> TensorVariable:
+    def _from_priors(self, plain: Any, standard: Any, symbols: Symbols) -> TensorVariable:
         """The stated coefficients, given those with plain priors and standard normals for the ScaledNormal ones."""
         if self.mean is not None:
             return self.free_values(symbols)
@@ -171,7 +178,7 @@ class Coefficients:
         if self._scaled.any():
             stated = stated[np.flatnonzero(self._scaled)].set(self._scaled_values(standard, symbols))
         for latent, positions in self.latents:
-            stated = stated[positions].set(symbols[latent.key].flatten())
+            stated = stated[positions].set(latent.coefficients(symbols))
         return stated
 
     @property

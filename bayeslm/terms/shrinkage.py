@@ -6,26 +6,34 @@ linear predictor by its plausible spread over a typical step of column j. So the
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from bayeslm.errors import BayesLMError
+from bayeslm.numerics.matrices import gram
 from bayeslm.priors.book import PriorBook
 from bayeslm.priors.parameters import Scalars, Symbols, scalar, scale_prior
 from bayeslm.priors.prior import Prior
 from bayeslm.terms.base import Latent
 
+MOST_COEFFICIENTS = 5000
+# Above this many, and below this correlation, a horseshoe's coefficients are faster sampled one by one.
+LOOSE_SIZE = 50
+LOOSE_CORRELATION = 0.9
+
 
 @dataclass(frozen=True)
 class Covered:
-    """The coefficients under one prior: their columns, units and terms, and the number of observations."""
+    """The coefficients under one prior: their columns, units and terms, and each row's frequency."""
 
     basis: np.ndarray
     units: np.ndarray
     terms: Sequence[str]
+    counts: np.ndarray
     nobs: float
 
 
@@ -50,27 +58,48 @@ class Shrinkage(Latent):
     def factor(self, symbols: Symbols) -> TensorVariable:
         return (self.units * self.scales(*(symbols[parameter.key] for parameter in self.parameters)))[None, None, :]
 
+    def coefficients(self, symbols: Symbols) -> TensorVariable:
+        """The coefficients that it covers, from its weights."""
+        return symbols[self.key].flatten()
+
     def _local(self, prior: Prior, count: int) -> Scalars:
         key = f"{self.name}_local"
         return Scalars(key, [key] * count, [prior] * count, 1.0, hidden=True)
 
 
+def _global_scale(shrinkage: Shrinkage, book: PriorBook) -> Scalars:
+    typical = shrinkage.prior.get("scale", 1.0)
+    return scalar(book, f"{shrinkage.name}_scale", scale_prior(typical), typical / np.sqrt(shrinkage.levels))
+
+
 class Ridge(Shrinkage):
-    """b_j ~ Normal(0, scale)."""
+    """b_j ~ Normal(0, scale).
+
+    That holds in any rotation of b, so the weights are b along the design's principal axes, where the data leave
+    them independent.
+    """
+
+    def __init__(self, name: str, prior: Prior, covered: Covered, book: PriorBook) -> None:
+        standardised = covered.basis * covered.units
+        axes = np.linalg.eigh(gram(standardised, standardised, covered.counts))[1]
+        self._to_coefficients = covered.units[:, None] * axes
+        super().__init__(name, prior, replace(covered, basis=standardised @ axes, units=np.ones(len(axes))), book)
 
     def _parameters(self, covered: Covered, book: PriorBook) -> list[Scalars]:
-        typical = self.prior.get("scale", 1.0)
-        return [scalar(book, f"{self.name}_scale", scale_prior(typical), typical / np.sqrt(self.levels))]
+        return [_global_scale(self, book)]
 
     def scales(self, *parameters: TensorVariable) -> TensorVariable:
         return parameters[0]
 
+    def coefficients(self, symbols: Symbols) -> TensorVariable:
+        return self._to_coefficients @ symbols[self.key].flatten()
 
-class Lasso(Ridge):
+
+class Lasso(Shrinkage):
     """b_j ~ Laplace(0, scale), which is a normal with an exponential variance (Park and Casella, 2008)."""
 
     def _parameters(self, covered: Covered, book: PriorBook) -> list[Scalars]:
-        return [*super()._parameters(covered, book), self._local(Prior("Exponential", 0.5), self.levels)]
+        return [_global_scale(self, book), self._local(Prior("Exponential", 0.5), self.levels)]
 
     def scales(self, *parameters: TensorVariable) -> TensorVariable:
         return parameters[0] * pt.sqrt(parameters[1])
@@ -81,6 +110,12 @@ class Horseshoe(Shrinkage):
 
     1 / Var(b_j) = 1 / (scale * local_j)^2 + 1 / slab^2, with half-Cauchy local scales.
     """
+
+    @cached_property
+    def loose(self) -> bool:  # type: ignore[override]
+        """Most coefficients are near zero, so the few others are nearly independent unless columns are alike."""
+        columns = self.basis / np.maximum(np.linalg.norm(self.basis, axis=0), 1e-300)
+        return self.levels > LOOSE_SIZE and np.abs(np.triu(columns.T @ columns, 1)).max() < LOOSE_CORRELATION
 
     def _sets(self, covered: Covered) -> np.ndarray:
         """For each coefficient, the position of its local scale."""
@@ -121,14 +156,18 @@ SHRINKAGE: dict[str, tuple[str, type[Shrinkage]]] = {
 }
 
 
-def shrinkage_terms(priors: Sequence[Prior], every: Covered, book: PriorBook) -> list[tuple[Latent, np.ndarray]]:
+def shrinkage_terms(priors: Sequence[Prior], every: Covered, book: PriorBook) -> list[tuple[Shrinkage, np.ndarray]]:
     """A term for each distinct shrinkage prior among those of all the coefficients, with the positions it covers."""
     distinct = list(dict.fromkeys(prior for prior in priors if prior.name in SHRINKAGE))
-    terms: list[tuple[Latent, np.ndarray]] = []
+    terms: list[tuple[Shrinkage, np.ndarray]] = []
     for number, prior in enumerate(distinct):
         name, kind = SHRINKAGE[prior.name]
         earlier = sum(other.name == prior.name for other in distinct[:number])
         own = np.flatnonzero([each == prior for each in priors])
-        covered = Covered(every.basis[:, own], every.units[own], [every.terms[i] for i in own], every.nobs)
+        if len(own) > MOST_COEFFICIENTS:
+            raise BayesLMError(f"{prior} covers {len(own):,} coefficients, but the limit is {MOST_COEFFICIENTS:,}.")
+        covered = Covered(
+            every.basis[:, own], every.units[own], [every.terms[i] for i in own.tolist()], every.counts, every.nobs
+        )
         terms.append((kind(f"{name}_{earlier + 1}" if earlier else name, prior, covered, book), own))
     return terms

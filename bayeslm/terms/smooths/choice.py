@@ -1,5 +1,7 @@
 """gp(): choose between the exact process and a basis."""
 
+from typing import Any
+
 import numpy as np
 
 from bayeslm.errors import BayesLMError
@@ -34,7 +36,7 @@ def gaussian_process(special: Special, site: Site) -> list[Term]:
                 f"In {layout.text}, k is the size of a basis, which an exact process has not. Remove one."
             )
         method = "basis"
-    plan = site.frame.recall(layout.memory_key, dict[str, object])
+    plan: dict[str, Any] = site.frame.recall(layout.memory_key, dict)
     covariance = Covariance(layout, plan.get("starts", {}))
     distinct = int(layout.recall("distinct", lambda: len(layout.points.distinct()[0].x)))
     if Markov.suits(covariance) and distinct > EXACT_OTHER and not (method == "exact" and distinct > MOST_NODES):

@@ -61,10 +61,12 @@ class Inducing(Approximation, AtNodes):
         self.most = chosen or max(min(MOST_INDUCING, MOST_CELLS // rows), 8)
         layout.check_size(-(-self.most // len(layout.labels)), 2 * MOST_INDUCING)
         self._chosen = chosen
-        pilot = {key: np.array([value]) for key, value in plan.get("pilot", {}).items()} or covariance.start
         if "nodes" not in plan:
             first = chosen or min((100 if site.is_gaussian else 50), self.most)
-            plan = site.frame.recall(f"{layout.memory_key}:first", lambda: self._plan(covariance, pilot, first, 1e-6))
+            plan = site.frame.recall(
+                f"{layout.memory_key}:first", lambda: self._plan(covariance, covariance.start, first, 1e-6)
+            )
+        pilot = {key: np.array([value]) for key, value in plan["pilot"].items()}
         self.nodes = Points(np.array(plan["nodes"]), np.array(plan["levels"]))
         self.width = self.count = len(self.nodes.x)
         super().__init__(covariance, f"approximate: interpolated from {self.count} inducing inputs")

@@ -124,8 +124,6 @@ def _far_apart_first(points: Points) -> list[int]:
 class Exact(AtNodes, ByCovariance):
     """The nodes are the distinct training inputs."""
 
-    has_covariance = True
-
     def __init__(self, covariance: Covariance) -> None:
         layout = covariance.layout
         distinct, rows = layout.points.distinct()[0], len(layout.points.x)
