@@ -50,7 +50,11 @@ class Tiers:
         joint, sampled, room = [], [], dense_limit - coefficients
         for latent in sorted((each for each in latents if each not in blocked + outer), key=lambda each: each.size):
             # The weights of a single level have no smaller blocks to be sampled in.
-            if latent.size <= room or latent.joint or (latent.levels == 1 and latent.width > 1):
+            if (
+                (latent.size <= room and not (latent.loose and dense_limit < np.inf))
+                or latent.joint
+                or (latent.levels == 1 and latent.width > 1)
+            ):
                 joint.append(latent)
                 room -= latent.size
             else:

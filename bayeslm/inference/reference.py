@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from bayeslm.factory.collapsed import build_target
 from bayeslm.factory.spec import Spec, specify
 from bayeslm.factory.start import expanded_factor
-from bayeslm.families.adjustable import Adjustable, Reference
+from bayeslm.families.adjustable import Adjustable
 from bayeslm.families.robust import LOG_MAD_VARIANCE, Huber, RobustLikelihood
 from bayeslm.inference.laplace import approximate
 from bayeslm.inference.penalised import Design, PointFit, settle
@@ -37,17 +37,17 @@ def reference_fit(spec: Spec) -> PointFit:
         frame = replace(spec.frame, memory=dict(spec.frame.memory))
         spec = specify(spec.formula, frame, spec.family, None, spec.weights, spec.kernels)
     base, columns = _prior_columns(spec) if crowded else _orthogonal_columns(spec)
-    bounded = isinstance(likelihood, RobustLikelihood) and not likelihood.family.is_convex
+    bounded = likelihood if isinstance(likelihood, RobustLikelihood) and not likelihood.family.is_convex else None
 
     design = _design(spec, base, columns, _starting_values(spec))
-    fit = settle(likelihood.with_family(Huber()) if bounded else likelihood, design)
+    fit = settle(bounded.with_family(Huber()) if bounded else likelihood, design)
     for _ in range(VARIANCE_ROUNDS if spec.latents else 0):
         before = fit.curvature.information.sum()
         design = _design(spec, base, columns, _working_mode(spec, fit))
         fit = settle(fit.likelihood, design)
         if abs(np.log(fit.curvature.information.sum() / before)) < 0.1:
             break
-    return _bounded_fit(likelihood, design, fit) if bounded else fit
+    return _bounded_fit(bounded, design, fit) if bounded else fit
 
 
 def _orthogonal_columns(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +67,7 @@ def _prior_columns(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
     own = np.concatenate([coefficients.gaussian, coefficients.free])
     mean, precision = (part[own] for part in coefficients.rough_prior())
     columns = coefficients.basis[:, own]
-    widest = np.array([prior.gaussian[1] for prior in coefficients.defaults])[own] / WIDTH**2
+    widest = (WIDTH * np.array([prior["sigma"] for prior in coefficients.defaults])[own]) ** -2
     return spec.offset + columns @ mean, columns / np.sqrt(np.maximum(precision, widest))
 
 
@@ -96,23 +96,20 @@ def _design(spec: Spec, base: np.ndarray, columns: np.ndarray, values: Values) -
     return Design(base, np.hstack([dense(part) for part in smooth]), sparse, columns.shape[1])
 
 
-def _bounded_fit(likelihood: Adjustable, design: Design, convex: PointFit) -> PointFit:
+def _bounded_fit(likelihood: RobustLikelihood, design: Design, convex: PointFit) -> PointFit:
     """A bounded loss has local minima. Start from Huber's fit, unless trimming finds a clearly smaller scale."""
-    assert isinstance(likelihood, RobustLikelihood)
 
     def from_start(weights: np.ndarray) -> PointFit:
         start = replace(convex.reference, eta=design.base + design.times(weights))
         return settle(likelihood.tuned(start), design, weights)
-
-    def scale(fit: Reference) -> float:
-        return likelihood.measured_scale(fit)
 
     plain, trimmed = from_start(convex.weights), convex.weights.copy()
     residuals = likelihood.bounded - convex.reference.eta
     trimmed[: design.fixed] += _least_trimmed_squares(design.dense[:, : design.fixed], residuals, likelihood.weights)
     other = from_start(trimmed)
     by_chance = 3 * np.sqrt(LOG_MAD_VARIANCE / max(likelihood.weights.sum() - plain.reference.freedom, 1))
-    return other if np.log(scale(plain.reference) / scale(other.reference)) > max(by_chance, 0.05) else plain
+    ratio = likelihood.measured_scale(plain.reference) / likelihood.measured_scale(other.reference)
+    return other if np.log(ratio) > max(by_chance, 0.05) else plain
 
 
 def _least_trimmed_squares(columns: np.ndarray, y: np.ndarray, counts: np.ndarray) -> np.ndarray:
