@@ -9,6 +9,7 @@ import pytest
 
 import bayeslm as bl
 from bayeslm.errors import BayesLMWarning
+from bayeslm.factory import collapsed
 from bayeslm.families.covariance.schedule import natural_order
 from bayeslm.results import prediction
 from tests.oracles import assert_means_agree
@@ -225,3 +226,12 @@ def test_an_autoregression_forecasts_beyond_evenly_numbered_visits():
     np.testing.assert_allclose(forecast["mean"], data.y[3] * np.array([0.5, 0.25]))
     with pytest.raises(bl.BayesLMError, match="has no week '9'"):
         fit.predict(pd.DataFrame({"id": [0], "week": 9}))
+
+
+def test_sampled_group_effects_agree_with_integrated_ones(monkeypatch):
+    data = with_gaps(trial(120)).assign(site=lambda d: d.id // 6, y=lambda d: d.y + 2 * np.sin(7 * d.site))
+    model = bl.model("y ~ arm + x + ar1h(visit | id) + (1 | site)", data)
+    integrated = model.fit(seed=1).summary()
+    monkeypatch.setattr(collapsed, "DENSE_LIMIT_GAUSSIAN", 5)
+    assert collapsed.build_target(model.spec).size > 20
+    assert_means_agree(model.fit(seed=2).summary(), integrated["mean"], integrated["mcse"])

@@ -61,7 +61,8 @@ class Prediction:
             return likelihood.mean(eta, self.values)
         spread = self._group_spread(frame, eta.shape)
         nodes = zip(*_normal_nodes(len(eta), spread.max()), strict=True)
-        return sum(weight * likelihood.mean(eta + spread * node[:, None, None], self.values) for node, weight in nodes)
+        terms = (weight * likelihood.mean(eta + spread * node[:, None, None], self.values) for node, weight in nodes)
+        return np.asarray(sum(terms))
 
     def _group_spread(self, frame: Frame, shape: tuple[int, ...]) -> np.ndarray:
         variance = np.zeros(shape)

@@ -57,7 +57,7 @@ class RepeatedLikelihood(SubjectLikelihood):
 
     def _schedule(self, frame: Frame, by_visit: bool) -> tuple[Sequence[str], bool]:
         term, expression = self.term, self.term.arguments[0]
-        visits, is_ordered = frame.recall(f"schedule:{expression}", lambda: list(schedule(frame, expression)))
+        visits, is_ordered = frame.recall(f"schedule:{expression}", lambda: schedule(frame, expression))
         attended = set(frame.factor(expression).levels)
         if len(attended) < 2:
             raise BayesLMError(f"{term.text} needs two visits or more, but {self.visit_name} has one. Remove the term.")
@@ -128,7 +128,9 @@ class RepeatedLikelihood(SubjectLikelihood):
         if not by_visit:
             return np.array([scale.spread])
         deviations = self.observed[0] - data.offset - scale.center
-        squares, counts = (np.bincount(self.layout.visit, self.weights * deviations**p) for p in (2, 0))
+        squares, counts = (
+            np.bincount(self.layout.visit, self.weights * deviations**p, len(self.visits)) for p in (2, 0)
+        )
         return np.maximum(np.sqrt(squares / np.maximum(counts, 1)), scale.spread)
 
     def subjects_at(self, frame: Frame) -> Factor:
