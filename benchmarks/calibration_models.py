@@ -11,6 +11,8 @@ COEFFICIENTS = {"Intercept": "Normal(0, 1)", "coef": "Normal(0, 1)"}
 SIGMA = {"sigma": "LogNormal(0, 0.5)"}
 SD = {"sd": "HalfNormal(1)"}
 PROCESS = {"Intercept": "Normal(0, 1)", "amplitude": "HalfNormal(1)", "lengthscale": "LogNormal(-0.3, 0.5)"}
+# Equal mass near 0.4 and near 3, and little between.
+TWO_PEAKS = "Interpolated([0.3, 0.4, 0.5, 2, 3, 4], [0.001, 5, 0.001, 0.001, 0.5, 0.001])"
 
 
 @dataclass(frozen=True)
@@ -63,22 +65,28 @@ CASES = {
     "nested groups": Case("y ~ x + (1 | site / g)", priors=COEFFICIENTS | SIGMA | SD, groups=12, visits=3),
     "crossed groups": Case("y ~ x + (1 | g) + (1 | visit)", priors=COEFFICIENTS | SIGMA | SD, groups=6, visits=6),
     "binomial, groups": Case("cbind(k, 6 - k) ~ x + (1 | g)", "binomial", COEFFICIENTS | SD),
+    "bernoulli, 20 groups": Case("z ~ x + (1 | g)", "bernoulli", COEFFICIENTS | SD, groups=20, visits=3),
+    "poisson, correlated slopes": Case("k ~ x + (x | g)", "poisson", COEFFICIENTS | {"sd": "HalfNormal(0.5)"}),
     "us, dropout": Case("y ~ x + us(visit | g)", priors=COEFFICIENTS | SIGMA, groups=20, visits=3, dropout=True),
     "ar1, dropout": Case("y ~ x + ar1(visit | g)", priors=COEFFICIENTS | SIGMA, groups=12, dropout=True),
     "cs": Case("y ~ x + cs(visit | g)", priors=COEFFICIENTS | SIGMA),
     "toep": Case("y ~ x + toep(visit | g)", priors=COEFFICIENTS | SIGMA, groups=12, visits=3),
+    "sp_exp": Case("y ~ x + sp_exp(size | g)", priors=COEFFICIENTS | SIGMA),
     "spline": Case("y ~ s(t, k=6)", priors={"Intercept": "Normal(0, 1)"} | SIGMA | SD),
     "poisson, spline": Case("k ~ s(t, k=5)", "poisson", {"Intercept": "Normal(1, 0.5)", "sd": "HalfNormal(0.5)"}),
     "exact process": Case("y ~ gp(t)", priors=PROCESS | SIGMA, groups=4),
+    "process on a basis": Case("y ~ gp(t, method='basis')", priors=PROCESS | SIGMA),
+    "bernoulli, process": Case("z ~ gp(t)", "bernoulli", PROCESS, groups=3),
     "ridge": Case("y ~ x + u + v + w", priors=COEFFICIENTS | SIGMA | {"coef": "Ridge()"}),
     "lasso": Case("y ~ x + u + v", priors=COEFFICIENTS | SIGMA | {"coef": "Lasso()"}),
     "horseshoe": Case("y ~ x + u + v", priors=COEFFICIENTS | SIGMA | {"coef": "Horseshoe()"}),
+    "group horseshoe": Case("y ~ x + label", priors=COEFFICIENTS | SIGMA | {"coef": "GroupHorseshoe()"}),
     # Hard cases
     "five groups": Case("k ~ x + (1 | g)", "poisson", COEFFICIENTS | SD, groups=5),
     "variance near zero": Case("y ~ x + (1 | g)", priors=COEFFICIENTS | SIGMA | {"sd": "Gamma(0.5, 5)"}),
     "near separation": Case("z ~ x + u", "bernoulli", COEFFICIENTS | {"coef": "Normal(0, 10)"}, groups=5),
     "ten rows": Case("y ~ x + u", "student_t", groups=5, visits=2),
     "two length scales": Case(
-        "y ~ gp(t)", priors=PROCESS | {"lengthscale": "LogNormal(-0.5, 1.5)", "sigma": "LogNormal(-1, 0.7)"}, groups=3
+        "y ~ gp(t)", priors=PROCESS | {"lengthscale": TWO_PEAKS, "sigma": "LogNormal(-1, 0.7)"}, groups=3
     ),
 }

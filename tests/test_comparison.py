@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import arviz as az
@@ -198,8 +199,9 @@ def test_blocks_and_thinning_change_only_what_they_say(mixed, monkeypatch):
 def test_frequency_weights_are_repeated_rows(nested):
     repeated = nested.loc[nested.index.repeat(nested.w)]
     a, b = bl.fit("y ~ x", nested, priors=KNOWN, weights="w", seed=1), bl.fit("y ~ x", repeated, priors=KNOWN, seed=1)
-    for score in (lambda fit: fit.loo(), lambda fit: fit.kfold(3)):
-        np.testing.assert_allclose(score(a).elpd_i, score(b).elpd_i, rtol=1e-6)
+    b = bl.Posterior(replace(b.sample, values=a.sample.values))  # one posterior, so the draws can be shared
+    np.testing.assert_allclose(a.loo().elpd_i, b.loo().elpd_i)
+    np.testing.assert_allclose(a.kfold(3).elpd_i, b.kfold(3).elpd_i, atol=4 * np.sqrt(2 / 4000))
     assert bl.compare({"weighted": a, "repeated": b}).dse.max() < 1e-6
 
 

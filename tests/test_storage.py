@@ -18,6 +18,7 @@ from bayeslm import storage
 from bayeslm.families import Poisson
 from bayeslm.inference.routes import Sample
 from bayeslm.terms import coefficients
+from tests import saved_fits
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayeslm.BayesLMWarning")
 QUICK = {"seed": 1, "chains": 2, "draws": 50}
@@ -221,3 +222,15 @@ def test_what_cannot_be_saved_is_said(sleep_fit, small, tmp_path):
         with pytest.raises(bl.BayesLMError, match="Cannot write"):
             sleep_fit.save(path)
     assert not list(tmp_path.iterdir())
+
+
+def test_there_are_saved_fits_in_the_current_format():
+    assert len(list(saved_fits.FOLDER.glob(f"format{storage.FORMAT}_*.nc"))) == len(saved_fits.MODELS)
+
+
+@pytest.mark.parametrize("path", sorted(saved_fits.FOLDER.glob("format*.nc")), ids=lambda path: path.stem)
+def test_fits_saved_by_earlier_releases_open_whole(path):
+    # The expected numbers came from the fit itself, before it was saved.
+    expected, found = json.loads(path.with_suffix(".json").read_text()), saved_fits.numbers(bl.load(path))
+    for name, value in expected.items():
+        assert found[name] == pytest.approx(value, rel=1e-7), name

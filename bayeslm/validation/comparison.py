@@ -13,7 +13,7 @@ from bayeslm.intervals import Table
 from bayeslm.results.estimates import Estimates
 from bayeslm.validation.kfold import kfold
 from bayeslm.validation.leave_one_out import leave_one_out
-from bayeslm.validation.methods import FOLDS, REFITS, warned
+from bayeslm.validation.methods import FOLDS, warned
 from bayeslm.validation.response import DENSITY, MASS
 from bayeslm.validation.scores import KFold, Score, statement
 from bayeslm.validation.units import Units, find_units, groupings
@@ -23,7 +23,7 @@ def compare(
     fits: Mapping[str, Estimates | Score],
     unit: Any = None,
     k: int | None = None,
-    refits: int = REFITS,
+    refits: int | None = None,
     executor: Any = None,
     progress: bool | None = None,
 ) -> Table:

@@ -22,6 +22,8 @@ MOST_DENSITIES, ENOUGH_DRAWS, FEWEST_DRAWS = 5e7, 1000, 100
 MANY_UNITS = 2000
 # Weights that all lie below this multiple of their mean are even, whatever shape their tail has.
 EVEN_WEIGHT = 2.0
+# By default, the most refits, and the most rows in all of them together.
+REFITS, REFITTED_ROWS = 20, 50_000
 
 
 def require_likelihood(units: Units) -> None:
@@ -37,9 +39,12 @@ def thinned(sample: Sample, pointwise: Pointwise) -> Values:
     return take_draws(sample.values, slice(None, None, max(int(sample.size / affordable), 1)))
 
 
-def leave_one_out(sample: Sample, units: Units, refits: int, executor: Any, progress: bool | None) -> LeaveOneOut:
+def leave_one_out(
+    sample: Sample, units: Units, refits: int | None, executor: Any, progress: bool | None
+) -> LeaveOneOut:
     require_likelihood(units)
-    refits = whole_number("refits", refits, 0)
+    affordable = min(REFITS, REFITTED_ROWS // len(units.codes))
+    refits = affordable if refits is None else whole_number("refits", refits, 0)
     if sample.size < FEWEST_DRAWS:
         raise BayesLMError(f"loo() needs {FEWEST_DRAWS} draws or more, but the fit has {sample.size}. Ask for more.")
     pointwise = Pointwise(sample.spec, units)

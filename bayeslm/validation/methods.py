@@ -15,7 +15,7 @@ from bayeslm.validation.pointwise import Pointwise
 from bayeslm.validation.scores import KFold, LeaveOneOut, Score, by_copy
 from bayeslm.validation.units import find_units
 
-REFITS, FOLDS = 20, 10
+FOLDS = 10
 
 
 def warned[Result: Score](score: Result) -> Result:
@@ -28,7 +28,7 @@ class ValidationMethods(Estimates):
     """How well a fit predicts what it has not seen."""
 
     def loo(
-        self, unit: Any = None, refits: int = REFITS, executor: Any = None, progress: bool | None = None
+        self, unit: Any = None, refits: int | None = None, executor: Any = None, progress: bool | None = None
     ) -> LeaveOneOut:
         """Leave-one-out cross-validation, as ArviZ's result with the unit stated.
 
@@ -38,6 +38,7 @@ class ValidationMethods(Estimates):
             effects of a group that is left out are integrated out. By default a row, or under a residual
             covariance a subject.
         refits : the most units with a high Pareto k to score by fitting again without them, the worst first.
+            By default 20, and fewer past 2,500 rows.
         executor : for the refits; see `bayeslm.parallel.run_many`.
         """
         return warned(leave_one_out(self.sample, find_units(self.spec, unit), refits, executor, progress))
