@@ -163,6 +163,7 @@ def test_a_correlation_that_rests_on_the_prior_is_named():
         ("y ~ cs(visit | time)", {}, "No time has more than one row"),
         ("y ~ us(visit | id) + ar1(visit | id)", {}, "Keep one"),
         ("y ~ us(visit | id) + (1 | id)", {}, "already holds the variance between subjects"),
+        ("I(y * (visit != 'V1')) ~ csh(visit | id)", {}, "at V1 is constant"),
         ("cbind(y, x) ~ us(visit | id)", {}, "Keep one"),
         ("y ~ ar1(visit | id, p=2)", {}, "Cannot read"),
         ("y ~ sp_exp(visit | id)", {}, "must hold numbers"),

@@ -9,10 +9,11 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
+from bayeslm.errors import BayesLMError
 from bayeslm.families.base import CorrelatedLikelihood, Family, Observed, Working
 from bayeslm.families.covariance.layout import Layout, Pattern, split_by
 from bayeslm.families.covariance.precision import Inverse, Precision, SerialPrecision, SweptPrecision
-from bayeslm.families.covariance.structures import Arm, Structure
+from bayeslm.families.covariance.structures import Arm, Structure, Unstructured
 from bayeslm.formula import Frame
 from bayeslm.numerics import linalg
 from bayeslm.numerics.matrices import gram
@@ -53,6 +54,9 @@ class SubjectLikelihood(CorrelatedLikelihood):
 
     def _build(self, data: Observed, kind: type[Structure], by_visit: bool, subject: str, spreads: np.ndarray) -> None:
         """Give each arm its structure."""
+        unstructured = kind is Unstructured
+        if by_visit and not (unstructured and data.book.find("Sigma")):  # an inverse Wishart keeps Sigma definite
+            self._refuse_singular(unstructured)
         design = data.frame.columns(data.formula.fixed).matrix
         residuals = np.concatenate([_least_squares(y - data.offset, design, data.frame.weights) for y in self.observed])
         arms = [
@@ -65,6 +69,21 @@ class SubjectLikelihood(CorrelatedLikelihood):
         squares, counts = (np.bincount(predictor, self.weights * residuals**power) for power in (2, 0))
         self._rough_variance = (squares / counts + [1e-6 * scale.spread**2 for scale in self.scales])[predictor]
         self._inverted: tuple[list[TensorVariable], Inverse] | None = None
+
+    def _refuse_singular(self, unstructured: bool) -> None:
+        """A visit that is constant, or follows from the others, makes Sigma singular and the likelihood unbounded."""
+        y, grid = self.observed.ravel()[self.present], self.layout.grid(len(self.visits))
+        for visit, members in zip(self.visits, grid.T, strict=True):
+            if len(seen := y[members[members >= 0]]) > 3 and not np.ptp(seen):
+                raise BayesLMError(
+                    f"The response at {visit} is constant ({seen[0]:g}), so it has no variance. Leave {visit} out."
+                )
+        complete = y[grid[(grid >= 0).all(axis=1)]]
+        if unstructured and len(complete) > 2 * len(self.visits) and np.ptp(complete, axis=0).all():
+            values, vectors = np.linalg.eigh(np.corrcoef(complete.T))
+            if values[0] < 1e-12:
+                involved = ", ".join(np.array(self.visits)[np.abs(vectors[:, 0]) > 1e-5])
+                raise BayesLMError(f"The responses at {involved} are collinear. Leave one of them out.")
 
     @abstractmethod
     def locate(self, frame: Frame) -> Layout:

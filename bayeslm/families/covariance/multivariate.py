@@ -43,7 +43,6 @@ class MultivariateLikelihood(SubjectLikelihood):
             if name in self.visits[:position]:
                 raise BayesLMError(f"{data.formula.response.text} has {name} twice. Keep one.")
         super().__init__(family, data, observed)
-        _refuse_dependence(observed, self.visits)
         self._build(data, Unstructured, True, "residual", np.array([scale.spread for scale in self.scales]))
 
     def locate(self, frame: Frame) -> Layout:
@@ -68,16 +67,3 @@ class MultivariateLikelihood(SubjectLikelihood):
         missing = self.observed.size - len(self.present)
         note = f"{missing:,} missing responses are left out of their rows, which assumes missing at random."
         return [note] if missing else []
-
-
-def _refuse_dependence(observed: np.ndarray, names: list[str]) -> None:
-    """A response that the others determine makes Sigma singular, where the likelihood has no bound."""
-    complete = observed[:, ~np.isnan(observed).any(axis=0)]
-    if complete.shape[1] <= 2 * len(names) or not np.ptp(complete, axis=1).all():
-        return
-    values, vectors = np.linalg.eigh(np.corrcoef(complete))
-    if values[0] < 1e-12:
-        involved = ", ".join(name for name, part in zip(names, vectors[:, 0], strict=True) if abs(part) > 1e-5)
-        raise BayesLMError(
-            f"The responses {involved} are collinear: one follows from the rest. Take it out of cbind()."
-        )
