@@ -154,7 +154,7 @@ class CoxLikelihood(Adjustable):
     def pointwise(self, eta: np.ndarray, values: Values, rows: np.ndarray) -> np.ndarray:
         raise BayesLMError(
             "Rows of a Cox model share risk sets, so one row has no likelihood to leave out. "
-            "Compare models by fit.concordance(data) on rows that were held out."
+            "Compare models by fit.kfold(), or by fit.concordance(data) on rows that were held out."
         )
 
     def annotated(self, prediction: Table, kind: str) -> Table:

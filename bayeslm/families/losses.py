@@ -88,7 +88,7 @@ class Loss(Family):
 
     def _positive(self, option: str) -> None:
         value = getattr(self, option)
-        if isinstance(value, bool) or not (isinstance(value, Real) and 0 < value < np.inf):
+        if isinstance(value, bool) or not (isinstance(value, Real) and 0 < float(value) < np.inf):
             raise BayesLMError(f"{option} of the {self.name} family must be a positive number, not {value!r}.")
 
 
@@ -168,7 +168,7 @@ class LossLikelihood(Adjustable):
         leverage = own + max(fit.freedom - directions.shape[2], 0) / (len(u) * self.weights.sum())
         slope, variance = self.family.moments(u, self.weights, tuning, np.minimum(leverage, 0.9), doubt)
         scaled = (tuning.rate * self.gain)[..., None] * directions
-        meat = sum(scaled[k].T @ np.einsum("ln,lnr->nr", variance[k] * self.weights, scaled) for k in range(len(u)))
+        meat = np.tensordot(scaled, np.einsum("kln,lnr->knr", variance * self.weights, scaled), ([0, 1], [0, 1]))
         scores = np.einsum("kn,knr->nr", self.family.psi(u, tuning.blur), scaled)
         return Sandwich(self._in_eta(slope, 2)[:, None] * fit.directions, scores, meat)
 
@@ -195,7 +195,7 @@ class LossLikelihood(Adjustable):
     def pointwise(self, eta: np.ndarray, values: Values, rows: np.ndarray) -> np.ndarray:
         raise BayesLMError(
             f"The {self.family.name} family is a loss, so a row has no likelihood to leave out. "
-            "Compare models by fit.loss(data) on rows that were held out."
+            "Compare models by fit.kfold(), or by fit.loss(data) on rows that were held out."
         )
 
     def simulate(self, eta: np.ndarray, values: Values, frame: Frame, rng: np.random.Generator) -> np.ndarray:

@@ -114,7 +114,7 @@ class MarginLikelihood(LossLikelihood):
             self.classes = np.array([False, True])
         self.observed = factor.codes[None].astype(float)
         self.target, self.gain = np.ones(len(frame)), 2.0 * factor.codes - 1
-        self.scales = [Scale(-float(np.average(data.offset, weights=self.weights)), 1.0, "odds")]
+        self.scales = [Scale(0.0 - float(np.average(data.offset, weights=self.weights)), 1.0, "odds")]
         self._begin(data.offset)
 
     def losses(self, frame: Frame, eta: np.ndarray, scale: float | None) -> np.ndarray:

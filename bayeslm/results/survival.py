@@ -155,7 +155,8 @@ class SurvivalMethods(Estimates):
 
     def _tested_columns(self) -> tuple[np.ndarray, list[str], list[str]]:
         """The design and each fitted smooth as one more column, with their names and their terms."""
-        spec, curves = self.spec, {}
+        spec = self.spec
+        curves: dict[str, np.ndarray] = {}
         for term in spec.terms:
             if term.grouping is None:
                 name, fitted = term.describe()[0], term.basis @ self.sample.values[term.key].mean(axis=0).ravel()
@@ -182,4 +183,5 @@ def _surviving(hazard: np.ndarray, eta: np.ndarray, spread: np.ndarray) -> np.nd
     """exp(-hazard exp(eta)), averaged over a normal frailty with this standard deviation."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(40 if spread.any() else 1)
     risks = np.exp(np.minimum(eta + spread * nodes[:, None], 700))
-    return sum(weight * np.exp(-hazard * risk) for risk, weight in zip(risks, weights / weights.sum(), strict=True))
+    parts = (weight * np.exp(-hazard * risk) for risk, weight in zip(risks, weights / weights.sum(), strict=True))
+    return sum(parts, np.zeros(hazard.shape))
