@@ -176,7 +176,7 @@ def _as_sample(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Sa
         {key: draws(place) for key, place in description["values"].items()},
         description["chains"],
         description["method"],
-        Diagnostics(**{name: tuple(value) if isinstance(value, list) else value for name, value in figures.items()}),
+        Diagnostics(**figures | {name: tuple(value) for name, value in figures.items() if isinstance(value, list)}),
         description["seed"],
         {name: arrays[f"sample_stats/{name}"].astype(kind) for name, kind in description["statistics"].items()},
         convergence and pd.DataFrame(**convergence),

@@ -1,7 +1,7 @@
 """Rank models by cross-validation, and refuse those whose scores mean different things."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from copy import copy
 from itertools import pairwise
 from typing import Any
 
@@ -115,7 +115,9 @@ def _table(scores: Mapping[str, Score]) -> Table:
     }
     # Stacking exponentiates each unit's scores, which for a large group would all be 0. Differences are unchanged.
     best = np.max([pointwise.values for pointwise in aligned.values()], axis=0)
-    shifted = {name: replace(score, elpd_i=aligned[name] - best) for name, score in scores.items()}
+    shifted = {name: copy(score) for name, score in scores.items()}
+    for name, score in shifted.items():
+        score.elpd_i = aligned[name] - best
     table = Table(compare_scores(shifted, round_to="none"))
     first = next(iter(scores.values()))
     if not first.units.response.is_likelihood:

@@ -70,9 +70,13 @@ class Pointwise:
             notes.append(f"The quadrature may be out by {max(self._errors):.2g} in the score of a {self.units.name}.")
         return notes
 
-    def blocks[Result](
-        self, function: Callable[[np.ndarray], Result], fitted: Spec, values: Values, chosen: np.ndarray | None = None
-    ) -> Result:
+    def blocks(
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        fitted: Spec,
+        values: Values,
+        chosen: np.ndarray | None = None,
+    ) -> np.ndarray:
         """`function` of the log likelihood, (units, draws), of the chosen units, joined along its first axis.
 
         `values` are draws of `fitted`, which is this model on any of its rows.
@@ -82,7 +86,7 @@ class Pointwise:
         rest = replace(fitted, terms=[term for term in fitted.terms if term.key not in integrated])
         log_jacobian, size = self.units.log_jacobian, len(values["coef"])
 
-        def one(positions: np.ndarray) -> Result:
+        def one(positions: np.ndarray) -> np.ndarray:
             return function(
                 self._log_likelihood(rest, values, chosen[positions]) + log_jacobian[chosen[positions], None]
             )

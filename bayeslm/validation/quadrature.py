@@ -45,7 +45,7 @@ class Rule(NamedTuple):
     log_weights: np.ndarray
 
 
-def differences(function: Callable[[np.ndarray], np.ndarray], steps: Sequence[float]) -> Expansion:
+def differences(function: Callable[[np.ndarray], np.ndarray], steps: Sequence[float] | np.ndarray) -> Expansion:
     """The expansion at 0 of an array-valued function of a vector. It is exact for a quadratic, with any steps."""
     moves, value = np.diag(steps), function(np.zeros(len(steps)))
     gradient, curvature = np.empty((*value.shape, len(steps))), np.empty((*value.shape, *moves.shape))

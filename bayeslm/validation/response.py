@@ -39,18 +39,19 @@ class Response:
 
 def read_response(spec: Spec) -> Response:
     frame, likelihood = spec.frame, spec.likelihood
+    observed = np.asarray(likelihood.observed)  # a Cox model has none
     log_jacobian, notes = np.zeros(len(frame)), []
     if isinstance(likelihood, CoxLikelihood):
         measure = f"log partial likelihood ({likelihood.family.ties} ties"
         measure += ")" if likelihood.strata is None else f", strata of {likelihood.strata.name})"
         values = [likelihood.spells.start, likelihood.spells.stop, likelihood.spells.event]
     elif isinstance(likelihood, LossLikelihood):
-        measure, values = f"negative {spec.family} loss", list(np.atleast_2d(likelihood.observed))
+        measure, values = f"negative {spec.family} loss", list(observed)
     elif spec.family.is_discrete:
-        measure, values = MASS, [likelihood.observed[k] for k in np.argsort(likelihood.outcomes)]
+        measure, values = MASS, [observed[k] for k in np.argsort(likelihood.outcomes)]
     else:
         measure, columns = DENSITY, {}
-        for expression, transformed in zip(spec.formula.response.arguments, likelihood.observed, strict=True):
+        for expression, transformed in zip(spec.formula.response.arguments, observed, strict=True):
             seen, names = np.flatnonzero(~np.isnan(transformed)), names_in(expression)
             name = next((name for name in names if name not in spec.formula.predictors), names[0])
             plain = display(expression) == name

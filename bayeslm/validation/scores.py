@@ -1,6 +1,7 @@
 """The results of cross-validation: ArviZ's own classes, with the unit stated."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -55,7 +56,7 @@ def by_copy(units: Units, values: np.ndarray, name: str) -> xr.DataArray:
     return xr.DataArray(values, axes | {dimension: units.labels.to_numpy()[units.copies]}, [*axes, dimension], name)
 
 
-def totals(units: Units, scores: np.ndarray) -> dict[str, object]:
+def totals(units: Units, scores: np.ndarray) -> dict[str, Any]:
     """The fields that follow from the score of each copy of each unit."""
     return {
         "elpd": float(scores.sum()),

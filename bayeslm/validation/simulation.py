@@ -79,7 +79,7 @@ def _as_columns(spec: Spec, outcomes: np.ndarray) -> list[Any]:
         return [outcomes[0], sum(map(spec.frame.numeric, arguments)) - outcomes[0]]
     if len(arguments) < len(outcomes):  # one label a row
         return [np.array(spec.likelihood.outcomes, dtype=object)[outcomes.argmax(axis=0)]]
-    return list(np.where(np.isnan(spec.likelihood.observed), np.nan, outcomes))
+    return list(np.where(np.isnan(np.asarray(spec.likelihood.observed)), np.nan, outcomes))
 
 
 def log_likelihood(spec: Spec, eta: np.ndarray, values: Values) -> np.ndarray:
