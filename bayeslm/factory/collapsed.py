@@ -12,9 +12,9 @@ import numpy as np
 import pytensor.tensor as pt
 import scipy.sparse as sp
 from pytensor.tensor import TensorVariable
-from scipy.linalg import solve_triangular
+from scipy.linalg import eigh, solve_triangular
 
-from bayeslm.factory.conditional import Conditional, Products, Tiers
+from bayeslm.factory.conditional import Conditional, DiagonalConditional, Products, Tiers
 from bayeslm.factory.levels import Blocks, LevelConditional
 from bayeslm.factory.process_forms import ProcessConditional, process_in
 from bayeslm.factory.spec import Spec
@@ -31,6 +31,8 @@ from bayeslm.terms.base import Latent
 # saves a dimension; under another family it only improves the geometry, and its gradient costs more.
 DENSE_LIMIT_GAUSSIAN = 250
 DENSE_LIMIT_OTHER = 100
+# Above this many coefficients with no latent term, one eigendecomposition replaces a factorisation for each draw.
+DIAGONAL_SIZE = 30
 LOG_TWO_PI = np.log(2 * np.pi)
 # The share of their pseudo-data that is kept for levels whose likelihood has no maximum.
 ONE_SIDED_SHARE = 0.05
@@ -157,18 +159,27 @@ class _Builder:
         # The coefficients are `estimate + rotation @ w`: w is small and well conditioned in any units.
         estimate, design = self.start.weights[0][chosen], coefficients.basis
         rotation = _rotation(design, chosen, working.information, coefficients.rough_prior()[1])
+        mean, prior, twice = coefficients.gaussian_prior(self.symbols) if len(chosen) else (estimate, rotation, 0.0)
+        # This is the Jacobian from w to the coefficients, which a further orthogonal turn leaves alone.
+        twice += 2 * np.log(rotation.diagonal()).sum()
+        alone = not tiers.latents and not isinstance(self.likelihood, CorrelatedLikelihood)
+        if diagonal := alone and len(chosen) > DIAGONAL_SIZE and isinstance(prior, np.ndarray):
+            rotation = _diagonalised(rotation, design[:, chosen], working.information, prior)
         embedded = np.zeros((design.shape[1], len(chosen)))
         embedded[chosen] = rotation
         columns = [design @ embedded, *(latent.basis for latent in tiers.dense if latent is not self.process)]
-        mean, prior, twice = coefficients.gaussian_prior(self.symbols) if len(chosen) else (estimate, rotation, 0.0)
         mean, prior = np.linalg.solve(rotation, mean - estimate), rotation.T @ prior @ rotation
 
         products = self._products(tiers, columns, working, exact)
         parts = tiers, self.symbols, products, mean, prior
-        conditional = ProcessConditional(self.process, *parts) if exact and self.process else Conditional(*parts)
+        conditional: Conditional | DiagonalConditional
+        if diagonal:
+            information = self.precision * pt.as_tensor(working.information @ columns[0] ** 2)
+            conditional = DiagonalConditional(products, information, mean, prior.diagonal())
+        else:
+            conditional = ProcessConditional(self.process, *parts) if exact and self.process else Conditional(*parts)
         draw = conditional.draw(self.noise if exact else self._take(len(chosen) + tiers.eliminated))
-        # These two are the Jacobians from w to the coefficients, and from the noise to w.
-        twice += 2 * np.log(rotation.diagonal()).sum() - conditional.log_determinant
+        twice -= conditional.log_determinant  # the Jacobian from the noise to w
         if exact:
             twice += len(chosen) * LOG_TWO_PI - self.likelihood.log_determinant(self.symbols) - conditional.squares
         else:
@@ -224,3 +235,10 @@ def _rotation(design: np.ndarray, chosen: np.ndarray, information: np.ndarray, p
     curvature = (gram(design, design, information) + np.diag(precision))[np.ix_(chosen, chosen)]
     factor = np.linalg.cholesky(curvature + 1e-12 * np.diag(curvature.diagonal()) + 1e-300 * np.eye(len(chosen)))
     return solve_triangular(factor.T, np.eye(len(chosen))) if len(chosen) else factor
+
+
+def _diagonalised(rotation: np.ndarray, design: np.ndarray, information: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """`rotation` times a matrix of determinant one, under which the information and the prior are both diagonal."""
+    columns, own = design @ rotation, rotation.T @ prior @ rotation
+    axes = eigh(own, gram(columns, columns, information) + own)[1]
+    return rotation @ axes * np.exp(-np.linalg.slogdet(axes)[1] / len(axes))

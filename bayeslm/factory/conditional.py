@@ -288,6 +288,24 @@ class Conditional:
         return Draw(weights[: self.count], latents, penalty)
 
 
+class DiagonalConditional:
+    """`Conditional` for coefficients alone, on axes along which both their information and their prior are diagonal.
+
+    Nothing is factorised for a draw, so many columns cost little.
+    """
+
+    def __init__(self, products: Products, information: Any, mean: np.ndarray, prior: np.ndarray) -> None:
+        self.mean, self.prior = mean, prior
+        self.root = pt.sqrt(information + prior)
+        self.whitened = (products.dense_residual + prior * mean) / self.root
+        self.squares = products.residual + (prior * mean**2).sum() - pt.square(self.whitened).sum()
+        self.log_determinant = 2 * pt.log(self.root).sum()
+
+    def draw(self, noise: TensorVariable) -> Draw:
+        weights = (self.whitened + noise) / self.root
+        return Draw(weights, {}, (self.prior * pt.square(weights - self.mean)).sum())
+
+
 def _level_conditional(latents: Sequence[Latent], symbols: Symbols, blocks: Blocks, precision: Any) -> LevelConditional:
     widths = [latent.width for latent in latents]
     factor = joined_factor([latent.factor(symbols) for latent in latents], widths)

@@ -78,7 +78,12 @@ def approximate(target: Target, rng: np.random.Generator) -> list[Approximation]
             point, height = _climb(slopes, point, scale, modes)
             if _is_new(point, height, modes):
                 modes.append(_curvature(target, slopes, point, height, rng))
-    modes.sort(key=lambda mode: -mode.log_mass)
+    modes = sorted((mode for mode in modes if np.isfinite(mode.log_mass)), key=lambda mode: -mode.log_mass)
+    if not modes:
+        raise BayesLMError(
+            "The posterior has no peak. If the predictors fit the response exactly, there is no noise to estimate: "
+            "check that the response is not among them, or fix the noise, as in priors={'sigma': 0.1}."
+        )
     return [mode for mode in modes if mode.log_mass > modes[0].log_mass - 12]
 
 
