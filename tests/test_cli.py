@@ -33,10 +33,10 @@ def test_csv_is_the_summary_at_full_precision(run, small):
     options = ["--seed=3", "--chains=2", "--draws=600", "--prob=0.8", "--interval=hdi", "--effects", "--format=csv"]
     status, out, err = run("y ~ x + (1 | g)", "--data", "small.csv", "--prior", "x=Normal(mu=1, sigma=2)", *options)
     fit = bl.fit("y ~ x + (1 | g)", small, priors={"x": "Normal(1, 2)"}, seed=3, chains=2, draws=600)
-    printed = pd.read_csv(io.StringIO(out), index_col="parameter", float_precision="round_trip")
+    printed = pd.read_csv(io.StringIO(out), index_col="parameter", dtype=object).map(float)
     expected = pd.DataFrame(fit.summary(0.8, "hdi", effects=True)).rename_axis("parameter")
     assert status == 0
-    pd.testing.assert_frame_equal(printed, expected, check_exact=True)
+    pd.testing.assert_frame_equal(printed, expected, check_exact=True, check_index_type=False)
     assert "80% highest-density" in err
     assert fit.diagnostics.verdict in err
 

@@ -41,7 +41,7 @@ def text_table(columns: Mapping[str, Sequence[Any]], most: int | None = None) ->
 def equation_blocks(spec: Spec, said: Sequence[str]) -> list[Block]:
     """The model's equations and the remarks on them, but for those that are `said` elsewhere."""
     lines = [line for line in describe(spec)["Model"] if line not in said]
-    return [("equations", lines[:2]), *(("text", line) for line in lines[2:])]
+    return [("equations", lines[:2]), ("lines", lines[2:])]
 
 
 def prior_block(spec: Spec, most: int) -> Block:

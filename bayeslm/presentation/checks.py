@@ -84,10 +84,10 @@ def _events(fit: Any, prob: float) -> Check:
     if not (slopes(spec) or len(fit.smooths())):
         return Check(finding, figure)
     tests = fit.proportional_hazards()
-    drifting = tests.index[tests["p"] < DRIFTING]
+    drifting = [name.replace("(global)", "the model as a whole") for name in tests.index[tests["p"] < DRIFTING]]
     finding += " A score test " + (
         f"doubts proportional hazards for {listed(drifting)}; a hazard ratio that drifts is reported as an average."
-        if len(drifting)
+        if drifting
         else "finds no sign that a hazard ratio changes with time."
     )
     return Check(finding, figure, [tests])

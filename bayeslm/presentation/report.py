@@ -135,16 +135,16 @@ class Report:
     def _effects(self) -> list[Block]:
         fit, spec, prob = self.fit, self.fit.spec, self.prob
         views = conditional.views(spec)
-        draw = {f"The effect of {name}": partial(conditional.effect, fit, name, by, prob) for name, by in views}
-        # With one predictor, a smooth alone would only repeat the curve of its effect.
-        for name, layout in smooths.layouts(fit).items():
-            if len(layout.inputs) == 2 or (len(layout.inputs) == 1 and len(views) > 1):
-                draw = {name: partial(smooths.smooth, fit, name, prob)} | draw
-        blocks = [_figure(name, plot()) for name, plot in list(draw.items())[:MOST_EFFECT_PLOTS]]
+        # With one predictor, the prediction shows a smooth curve better, since the data can be drawn beside it.
+        inputs = (2,) if len(views) == 1 else (1, 2)
+        alone = {name: layout for name, layout in smooths.layouts(fit).items() if len(layout.inputs) in inputs}
+        covered = {name for layout in alone.values() for name in conditional.smooth_columns(layout.special)}
+        covered -= {*spec.formula.fixed.variables}
+        draw = {name: partial(smooths.smooth, fit, name, prob) for name in alone}
+        draw |= {name: partial(conditional.effect, fit, name, by, prob) for name, by in views if name not in covered}
+        blocks = [_figure(f"The effect of {name}", plot()) for name, plot in list(draw.items())[:MOST_EFFECT_PLOTS]]
         if left_out := list(draw)[MOST_EFFECT_PLOTS:]:
-            blocks.append(
-                ("note", f"Not drawn: {prose.listed(name.removeprefix('The effect of ') for name in left_out)}.")
-            )
+            blocks.append(("note", f"Not drawn: {prose.listed(left_out)}."))
         if isinstance(spec.likelihood, CoxLikelihood):
             blocks.insert(0, _figure("Survival curves", survival.survival(fit, survival.first_split(spec), prob=prob)))
         if spec.effects(fit.sample.values):
@@ -183,7 +183,7 @@ class Report:
         how = "The priors, and then the likelihood, were given slightly more and less weight to see what moves."
         blocks: list[Block] = [("text", f"{how} {finding}")]
         if len(sensitive):
-            blocks.append(self._table(sensitive))
+            blocks.append(self._table(sensitive.drop(columns=["reliable"] * bool(sensitive["reliable"].all()))))
         else:
             blocks += [("note", note) for note in table.notes[1:] if note not in self._said]
         blocks.append(_figure("Prior sensitivity", priors.draw_sensitivity(table)))

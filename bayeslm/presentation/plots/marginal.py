@@ -41,7 +41,7 @@ def draw_answer(fit: Any, answer: Answer) -> Figure:
 
 def _draw_comparison(fit: Any, table: Table, options: dict[str, Any], differences: bool) -> Figure:
     label = "eta" if options.get("scale") == "linear" else mean_label(fit.spec)
-    label = plain(f"Difference: {label}" if differences else label, 40)
+    label = plain(f"Difference: {label}".removesuffix(": Response") if differences else label, 40)
     names = table.index.names
     has_outcomes = len(fit.spec.likelihood.outcomes) > 1 and names[0] == "outcome"
     parts = _split(table, 0) if has_outcomes else {"": table}
