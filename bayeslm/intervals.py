@@ -17,9 +17,10 @@ from bayeslm.markup import Grid, latex, markdown
 KINDS = {"eti": "equal-tailed", "hdi": "highest-density"}
 # Columns that are in the units of the estimate, and so share its digits.
 IN_UNITS = ("mean", "sd", "median", "estimate", "se", "observed", "lower", "upper", "ci_lower", "ci_upper")
-PROBABILITIES = ("probability", "p_positive", "p_benefit", "p_above_one", "p_direction", "p_rope")
+PROBABILITIES = ("probability", "p_positive", "p_benefit", "p_above_one", "p_worse", "p_direction", "p_rope")
 STYLES = {"ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f", "mcse": ".2g", "prior": ".3f", "likelihood": ".3f"}
 STYLES |= {"share": ".1%", "edf": ".1f", "shift": ".2f", "df": ".1f", "statistic": ".2f", "p": ".2g"}
+STYLES |= {"elpd": "z.1f", "weight": ".3f"}
 # What a spreadsheet would run: text that starts like a formula and is not a plain number.
 _FORMULA = re.compile(r"(?![-+]\d+\.?\d*\Z)(?:\s*[-=+@]|[\t\r])")
 
@@ -35,12 +36,17 @@ class Table(pd.DataFrame):
         return Table
 
     def noted(self, *notes: str, **attributes: object) -> "Table":
+        """Add notes. One that starts "a, b: " for columns a and b is shown only while the table has one of them."""
         self.attrs.update(attributes, notes=[*self.attrs.get("notes", ()), *notes])
+        legends = [note for note in notes if _subjects(note) <= {*self.columns.get_level_values(0)}]
+        self.attrs["legends"] = [*self.attrs.get("legends", ()), *legends]
         return self
 
     @property
     def notes(self) -> list[str]:
-        return list(self.attrs.get("notes", ()))
+        labels = {*self.columns.get_level_values(0), *self.index[:100]}  # a transposed table has them as rows
+        stale = [note for note in self.attrs.get("legends", ()) if not _subjects(note) & labels]
+        return [note for note in self.attrs.get("notes", ()) if note not in stale]
 
     def without_notes(self, unwanted: Sequence[str]) -> "Table":
         table = self.copy(deep=False)
@@ -61,7 +67,9 @@ class Table(pd.DataFrame):
                 widths = (self[upper] - self[lower]).to_numpy(float, na_value=np.nan)
                 text.iloc[:, position] = [to_width(*pair) for pair in zip(values, widths, strict=True)]
             else:
-                text.iloc[:, position] = [_figure(statistic, value) for value in values]
+                # Beside elpd, its error and the effective number of parameters are in its units.
+                style = "elpd" if "elpd" in self.columns and statistic in ("elpd_diff", "se", "dse", "p") else statistic
+                text.iloc[:, position] = [_figure(style, value) for value in values]
         return text
 
     def grid(self) -> Grid:
@@ -108,6 +116,10 @@ class Table(pd.DataFrame):
         notes = "".join(f"<p><small>{escape(note)}</small></p>" for note in shown.notes)
         # The classes keep a notebook from reading a label's dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{shown.formatted().to_html(border=0)}{notes}</div>'
+
+
+def _subjects(note: str) -> set[str]:
+    return {*note.partition(": ")[0].split(", ")}
 
 
 def _figure(statistic: object, value: float) -> str:

@@ -83,3 +83,9 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with replacing(path) as scratch:
         scratch.write_text("new")
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)
+
+
+def test_a_note_on_columns_goes_when_they_do_but_a_warning_stays():
+    noted = table("x").noted("Warning: few draws.")
+    assert noted[["mean", "upper"]].notes == noted.T.notes == noted.notes
+    assert noted[["mean"]].notes == ["Warning: few draws."]

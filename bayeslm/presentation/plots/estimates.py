@@ -113,7 +113,7 @@ def correlation(fit: Any) -> Figure:
         axes.tick_params(length=0)
         entitle(axes, name)
         for (row, column), value in np.ndenumerate(matrix) if len(matrix) <= 6 else ():
-            shade = "white" if abs(value) > 0.6 else INK
+            shade = "white" if abs(value) > 0.5 else INK
             axes.text(column, row, f"{value:z.2f}", ha="center", va="center", color=shade, fontsize=9)
     figure.colorbar(image, ax=grid, shrink=0.8, ticks=[-1, 0, 1]).outline.set_visible(False)
     figure.caption = f"The posterior mean of each correlation.{more}"
