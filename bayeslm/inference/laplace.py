@@ -78,7 +78,7 @@ def approximate(target: Target, rng: np.random.Generator) -> list[Approximation]
             point, height = _climb(slopes, point, scale, modes)
             if _is_new(point, height, modes):
                 modes.append(_curvature(target, slopes, point, height, rng))
-    modes = sorted((mode for mode in modes if np.isfinite(mode.log_mass)), key=lambda mode: -mode.log_mass)
+    modes = sorted((mode for mode in modes if abs(mode.log_mass) < 1e15), key=lambda mode: -mode.log_mass)
     if not modes:
         raise BayesLMError(
             "The posterior has no peak. If the predictors fit the response exactly, there is no noise to estimate: "

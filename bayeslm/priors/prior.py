@@ -268,4 +268,4 @@ def _number(value: Any, digits: int) -> str:
         return f"[{', '.join(_number(element, digits) for element in value)}]"
     if digits == 17:
         return repr(value).removesuffix(".0")
-    return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+    return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:z.{digits}g}"
