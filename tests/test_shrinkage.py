@@ -56,6 +56,20 @@ def test_one_coefficient_matches_quadrature(small, prior, kind):
     assert_means_agree(fit.summary(), {"x": np.average(grid, weights=density)})
 
 
+@pytest.mark.parametrize("prior", PRIORS)
+def test_elimination_among_the_rows_is_the_same_as_among_the_columns(prior):
+    spec = bl.model(*sparse(8, 14), priors={"coef": prior}).spec
+    latent, by_rows = spec.coefficients.latents[0][0], build_target(spec)
+    assert latent.wide
+    latent.wide = False
+    by_columns, rng = build_target(spec), np.random.default_rng(0)
+    points = rng.standard_normal((4, by_rows.size))
+    assert by_rows.log_density(points) == pytest.approx(by_columns.log_density(points))
+    assert by_rows.expand(points, None)["coef"] == pytest.approx(by_columns.expand(points, None)["coef"])
+    first, second = (each.expand(points[[0] * 4000], rng)["coef"].std(axis=0) for each in (by_rows, by_columns))
+    assert first == pytest.approx(second, rel=4 / np.sqrt(4000))
+
+
 def test_the_horseshoe_finds_three_signals_among_more_predictors_than_rows():
     fit = bl.fit(*sparse(35, 45), priors={"coef": "Horseshoe()"}, seed=1)
     means = fit.summary()["mean"].filter(regex=r"^x").to_numpy()

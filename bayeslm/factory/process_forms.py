@@ -1,4 +1,4 @@
-"""Integrate out a Gaussian process without its factor, under independent Gaussian rows.
+"""Integrate out a Gaussian process, or many coefficients, in a cheap form, under independent Gaussian rows.
 
 With prior covariance K and cross-products D, its weights have the conditional covariance C = (K^-1 + D)^-1.
 Each form below gives C times a matrix, log det(I + K D), and a draw from two vectors of standard normals.
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
+from scipy.linalg.lapack import dpstrf
 
 from bayeslm.factory.conditional import Conditional, Draw, Products, Tiers
 from bayeslm.numerics.matrices import dense
@@ -20,11 +21,8 @@ from bayeslm.terms.base import ByChain, ByCovariance, Latent
 
 def process_in(tiers: Tiers) -> Latent | None:
     """The largest term that has such a form, if no blocked term couples its weights."""
-    return (
-        None
-        if tiers.blocked
-        else next((t for t in reversed(tiers.dense) if isinstance(t, ByChain | ByCovariance)), None)
-    )
+    suited = (each for each in reversed(tiers.dense) if isinstance(each, ByChain | ByCovariance) or each.wide)
+    return None if tiers.blocked else next(suited, None)
 
 
 class _CovarianceForm:
@@ -69,6 +67,31 @@ class _ChainForm:
         return self._precision.solve((products + self._precision.colour(first))[:, None])[:, 0]
 
 
+class _RowForm:
+    """K is diagonal and D = R'R has low rank, so only I + R K R' is factorised (Woodbury's identity)."""
+
+    def __init__(self, process: Latent, symbols: Symbols, products: Products) -> None:
+        square = dense(products.process)
+        lengths = np.sqrt(np.where(square.diagonal() > 0, square.diagonal(), 1))
+        factor, order, rank, _ = dpstrf(square / np.outer(lengths, lengths), tol=1e-12)
+        root = np.triu(factor[:rank])[:, np.argsort(order)] * lengths
+        self._sd = process.factor(symbols)[0, 0] * np.ones(process.size)
+        self._root = root * (pt.sqrt(products.precision) * self._sd)
+        self._cholesky, self._rank = pt.linalg.cholesky(np.eye(rank) + self._root @ self._root.T), rank
+        self.log_determinant = 2 * pt.log(pt.diagonal(self._cholesky)).sum()
+
+    def explained(self, coupling: TensorVariable) -> TensorVariable:
+        scaled = self._sd[:, None] * coupling
+        whitened = pt.linalg.solve_triangular(self._cholesky, self._root @ scaled, lower=True)
+        return scaled.T @ scaled - whitened.T @ whitened
+
+    def draw(self, products: TensorVariable, first: TensorVariable, second: TensorVariable) -> TensorVariable:
+        right = self._sd * products + first + second[: self._rank] @ self._root
+        whitened = pt.linalg.solve_triangular(self._cholesky, self._root @ right, lower=True, b_ndim=1)
+        solved = pt.linalg.solve_triangular(self._cholesky.T, whitened, lower=False, b_ndim=1)
+        return self._sd * (right - solved @ self._root)
+
+
 class ProcessConditional:
     """`Conditional` for `products` whose dense columns leave out `process`. A draw takes its size in extra normals."""
 
@@ -76,7 +99,8 @@ class ProcessConditional:
         self, process: Any, tiers: Tiers, symbols: Symbols, products: Products, mean: np.ndarray, prior: Any
     ) -> None:
         self.process = process
-        self._form = (_ChainForm if isinstance(process, ByChain) else _CovarianceForm)(process, symbols, products)
+        form = _RowForm if process.wide else _ChainForm if isinstance(process, ByChain) else _CovarianceForm
+        self._form = form(process, symbols, products)
         coupling = products.precision * pt.as_tensor(dense(products.coupling))
         self._coupling = pt.concatenate([coupling, products.blocked_residual[:, None]], axis=1)
         explained = self._form.explained(self._coupling)
@@ -96,4 +120,4 @@ class ProcessConditional:
         weights = [draw.coefficients, *(draw.latents[latent.key].flatten() for latent in self._others.tiers.dense)]
         products = self._coupling @ pt.concatenate([-pt.concatenate(weights), np.ones(1)])
         heights = self._form.draw(products, noise[count : count + size], noise[count + size :])
-        return replace(draw, latents=draw.latents | {self.process.key: heights[:, None]})
+        return replace(draw, latents=draw.latents | {self.process.key: heights.reshape((self.process.width, -1))})

@@ -37,6 +37,12 @@ class Site:
     is_gaussian: bool = field(kw_only=True, default=False)
     kernels: Mapping[str, Any] = field(kw_only=True, default_factory=dict)
 
+    @property
+    def has_plain_rows(self) -> bool:
+        """Whether the response is Gaussian, and nothing but smooths and coefficients joins its rows."""
+        only_smooths = all(special.name in ("s", "gp") for special in self.formula.specials)
+        return self.is_gaussian and self.count == 1 and only_smooths and not self.formula.groups
+
     def place(self, basis: Matrix) -> Matrix:
         """The basis with rows of zeros for the other linear predictors."""
         if self.count == 1:
@@ -77,6 +83,7 @@ class Latent(ABC):
     grouping : a name shared by terms with the same levels, if no row of the basis touches two levels.
     joint : whether the weights are so correlated that they must be eliminated together, however many they are.
     loose : whether they are so nearly independent that eliminating them together is not worth its cost.
+    wide : whether they have width 1 and far outnumber the rows, among which they are then best eliminated.
     penalised : false where the factor is a wide constant, which a classical fit takes as infinite.
     """
 
@@ -88,6 +95,7 @@ class Latent(ABC):
     grouping: str | None = None
     joint: bool = False
     loose: bool = False
+    wide: bool = False
     penalised: bool = True
 
     @abstractmethod

@@ -63,13 +63,8 @@ class Coefficients:
         )
         shrunk = any(prior.name in SHRINKAGE for prior in self.priors)
         units = frame.recall("shrinkage units", lambda: self._units) if shrunk else self._units
-        every = Covered(
-            self.basis,
-            np.array(units),
-            self.columns.terms * len(sites),
-            np.tile(frame.weights, len(sites)),
-            frame.weights.sum(),
-        )
+        counts, labels = np.tile(frame.weights, len(sites)), self.columns.terms * len(sites)
+        every = Covered(self.basis, np.array(units), labels, counts, frame.weights.sum(), sites[0].has_plain_rows)
         self.latents = shrinkage_terms(self.priors, every, book)  # each with the positions of its coefficients
 
         integrable = [prior.gaussian is not None or prior.name == "ScaledNormal" for prior in self.priors]

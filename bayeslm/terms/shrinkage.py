@@ -24,6 +24,8 @@ MOST_COEFFICIENTS = 5000
 # Above this many, and below this correlation, a horseshoe's coefficients are faster sampled one by one.
 LOOSE_SIZE = 50
 LOOSE_CORRELATION = 0.9
+# Up to this many rows, more coefficients than rows are integrated out through the rows' covariance.
+MOST_WIDE_ROWS = 250
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Covered:
     terms: Sequence[str]
     counts: np.ndarray
     nobs: float
+    has_plain_rows: bool
 
 
 class Shrinkage(Latent):
@@ -46,6 +49,8 @@ class Shrinkage(Latent):
         self.name, self.prior, self.key = name, prior, f"{name}:weights"
         self.basis, self.units, self.levels = covered.basis, covered.units, len(covered.units)
         self.parameters = self._parameters(covered, book)
+        few_rows = len(self.basis) <= min(MOST_WIDE_ROWS, self.levels / 1.2)
+        self.wide = self.joint = covered.has_plain_rows and few_rows and not self.loose
 
     @abstractmethod
     def _parameters(self, covered: Covered, book: PriorBook) -> list[Scalars]:
@@ -166,8 +171,7 @@ def shrinkage_terms(priors: Sequence[Prior], every: Covered, book: PriorBook) ->
         own = np.flatnonzero([each == prior for each in priors])
         if len(own) > MOST_COEFFICIENTS:
             raise BayesLMError(f"{prior} covers {len(own):,} coefficients, but the limit is {MOST_COEFFICIENTS:,}.")
-        covered = Covered(
-            every.basis[:, own], every.units[own], [every.terms[i] for i in own.tolist()], every.counts, every.nobs
-        )
+        labels = [every.terms[position] for position in own.tolist()]
+        covered = replace(every, basis=every.basis[:, own], units=every.units[own], terms=labels)
         terms.append((kind(f"{name}_{earlier + 1}" if earlier else name, prior, covered, book), own))
     return terms

@@ -48,10 +48,9 @@ class Markov(Approximation, AtNodes, ByChain):
     @staticmethod
     def suits(covariance: Covariance) -> bool:
         site = covariance.layout.site
-        plain = site.is_gaussian and site.count == 1 and not site.formula.groups
-        others = all(each.name == "s" or each is covariance.layout.special for each in site.formula.specials)
-        alone = len(covariance.kernels) == len(covariance.layout.inputs) == 1
-        return plain and others and alone and isinstance(covariance.kernels[0], Brownian | Matern12)
+        processes = sum(special.name == "gp" for special in site.formula.specials)
+        alone = processes == len(covariance.kernels) == len(covariance.layout.inputs) == 1
+        return site.has_plain_rows and alone and isinstance(covariance.kernels[0], Brownian | Matern12)
 
     @staticmethod
     def _chosen(points: Points, count: int) -> Points:
