@@ -14,7 +14,7 @@ from scipy.special import gammaln, log_softmax, softmax
 from bayeslm.errors import BayesLMError
 from bayeslm.families.base import Family, Likelihood, MeanParameter, Observed, Working
 from bayeslm.families.rows import counts
-from bayeslm.formula import Formula, Frame
+from bayeslm.formula import Formula, Frame, display
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.priors.book import PriorBook
 from bayeslm.priors.parameters import Symbols, Values
@@ -39,7 +39,9 @@ class Multinomial(Family):
         """The counts, (classes, rows), and the classes."""
         response = formula.response
         if response.function == "cbind":
-            return np.array([counts(frame, column) for column in response.arguments]), response.arguments
+            return np.array([counts(frame, column) for column in response.arguments]), [
+                *map(display, response.arguments)
+            ]
         if response.function is not None:
             raise BayesLMError(f"The multinomial family takes labels or cbind(counts), not {response.text}.")
         factor = frame.factor(response.arguments[0])

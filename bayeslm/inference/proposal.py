@@ -125,7 +125,7 @@ class Proposal:
     def _split(self, points: np.ndarray, weights: np.ndarray) -> "Proposal":
         """Add a component in the long tail of each of the most skewed coordinates."""
         deviations = points - weights @ points
-        standard = deviations / np.sqrt(weights @ deviations**2 + 1e-300)
+        standard = np.clip(deviations / np.sqrt(weights @ deviations**2 + 1e-100), -1e6, 1e6)
         skews, components = weights @ standard**3, list(self.components)
         for coordinate in np.argsort(-np.abs(skews))[:3]:
             tail = weights * (np.sign(skews[coordinate]) * standard[:, coordinate] > 1)
