@@ -18,6 +18,8 @@ from bayeslm.validation.pointwise import take_draws
 
 # Rows times replications, all of which are held at once.
 MOST_SIMULATED = 50_000_000
+# Past this a float no longer counts exactly.
+LARGEST_COUNT = 2.0**53
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,10 @@ def simulate(spec: Spec, count: int, rng: np.random.Generator) -> list[Simulated
         event = spec.frame.numeric(spec.formula.response.arguments[1]).max()
         columns = [[order, np.full(len(order), event)] for order in times.T]
     else:
-        try:
-            with np.errstate(over="raise"):
-                responses = spec.likelihood.simulate(eta, values, spec.frame, rng)
-        except (ValueError, FloatingPointError) as error:
-            raise BayesLMError(f"The priors give responses too large to simulate ({error}). Tighten them.") from error
+        with np.errstate(all="ignore"):
+            responses = spec.likelihood.simulate(eta, values, spec.frame, rng)
+        if not (np.abs(responses) < (LARGEST_COUNT if spec.family.is_discrete else np.inf)).all():
+            raise BayesLMError("The priors give responses too large to simulate and fit. Tighten them.")
         columns = [_as_columns(spec, responses[..., draw]) for draw in range(count)]
     return [
         Simulated(take_draws(values, slice(draw, draw + 1)), eta[..., draw : draw + 1], columns[draw])
