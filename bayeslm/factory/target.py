@@ -57,12 +57,12 @@ class Target:
         return np.where(np.isfinite(values), values, -np.inf), gradients
 
     @cached_property
-    def _expansion(self) -> Program:
+    def expansion(self) -> Program:
         return Program([self._x, self._noise], list(self._outputs.values()))
 
     def expand(self, points: np.ndarray, rng: np.random.Generator | None) -> dict[str, np.ndarray]:
         """The model's values at these points, with integrated-out weights drawn, or at their means if `rng` is None."""
-        program, width = self._expansion, self._noise.type.shape[0]
+        program, width = self.expansion, self._noise.type.shape[0]
         first = program(points[:1], np.zeros((1, width)))
         results = [np.empty((len(points), *part.shape[1:])) for part in first]
         step = max(16, 2**19 // max(width + self.size, 1))

@@ -48,7 +48,9 @@ class Sampler:
         if self._last is not None:
             refitted = self.proposal.refitted(self._last[0], softmax(self._last[1]))
             self.proposal = replace(refitted, efficiency=efficiency, defensive=min(2 * refitted.defensive, 0.4))
-        affordable = SPARE_WORK // (request.chains * request.draws * (target.density.cost + 100 + 20 * target.size))
+        # Extra steps are worth as much work as each kept draw costs anyway.
+        fixed = SPARE_WORK / (request.chains * request.draws) + target.expansion.cost
+        affordable = fixed // (target.density.cost + 100 + 20 * target.size)
         thinning = int(max(1, round(0.55 / efficiency), min(np.ceil(2.2 / efficiency), affordable)))
         thinning *= effort.thinning
         burn = 15 * thinning

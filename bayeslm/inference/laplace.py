@@ -14,8 +14,8 @@ from bayeslm.factory.target import Target
 # A posterior with no latent weights is nearly normal far more often, and is worth the measuring for longer.
 FULL_CURVATURE_SIZE, FULL_CURVATURE_PARAMETERS = 128, 600
 STARTS = 4
-# Building a gradient graph takes as long as about this much work, so small models use differences instead.
-GRADIENT_GRAPH_COST = 1e8
+# Building a gradient graph takes as long as this many calls, so small models use differences instead.
+GRADIENT_GRAPH_CALLS = 700
 
 type Slopes = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -105,7 +105,7 @@ def _alternative_starts(
 
 def _slopes(target: Target) -> Slopes:
     size = target.size
-    if (200 + 8 * size) * size * target.density.cost > GRADIENT_GRAPH_COST:
+    if (200 + 8 * size) * (size - 2) * target.density.cost > GRADIENT_GRAPH_CALLS * target.density.overhead:
         return target.log_density_and_gradient
     step = 1e-5
     stencil = np.vstack([np.zeros(size), step * np.eye(size), -step * np.eye(size)])
