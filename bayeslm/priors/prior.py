@@ -11,13 +11,20 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import continuous
 from pymc.logprob.utils import ParameterValueError
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
+from pytensor.compile.rewriting import inline_ofg_node
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.tensor import TensorVariable
 from scipy.stats import norm
 
 from bayeslm.errors import BayesLMError
 from bayeslm.expressions import parse_call, suggest
 from bayeslm.numerics.program import Program
+
+# PyTensor compiles an inner graph to C whatever the mode, so for drawing they are all inlined.
+_INLINE = node_rewriter([OpFromGraph])(lambda _, node: inline_ofg_node(node))
+_UNCOMPILED = Mode("py", None).register((dfs_rewriter(_INLINE, ignore_newtrees=False), 0))
 
 # Priors that are not one of PyMC's continuous distributions, with their arguments; "?" marks an optional one.
 # Each is read by the parameter or the term that accepts it.
@@ -163,7 +170,7 @@ class Prior:
         kept = np.empty(0)
         for batch in (size * 2**doubling for doubling in range(11)):
             variable = getattr(pm, self.name).dist(**self._keywords(), size=batch)
-            draws = pm.draw(variable, random_seed=rng, mode=Mode("py", None))
+            draws = pm.draw(variable, random_seed=rng, mode=_UNCOMPILED)
             kept = np.concatenate([kept, draws[(draws >= lower) & (draws <= upper)]])
             if len(kept) >= size:
                 return kept[:size]
