@@ -13,7 +13,9 @@ def moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
     """The mean and standard deviation along the first axis, as if each row were repeated by its weight."""
     total = weights.sum()
     mean = weights @ values / total
-    return mean, np.sqrt(weights @ np.square(values - mean) / max(total - 1, 1))
+    blocks = (slice(first, first + 2**13) for first in range(0, len(weights), 2**13))  # no copy of a large design
+    squares = sum(weights[rows] @ np.square(values[rows] - mean) for rows in blocks)
+    return mean, np.sqrt(squares / max(total - 1, 1))
 
 
 @dataclass(frozen=True)
