@@ -233,4 +233,4 @@ def test_fits_saved_by_earlier_releases_open_whole(path):
     # The expected numbers came from the fit itself, before it was saved.
     expected, found = json.loads(path.with_suffix(".json").read_text()), saved_fits.numbers(bl.load(path))
     for name, value in expected.items():
-        assert found[name] == pytest.approx(value, rel=1e-7), name
+        assert found[name] == (value if name in ("priors", "defaults") else pytest.approx(value, rel=1e-7)), name

@@ -29,7 +29,7 @@ REFITS, REFITTED_ROWS = 20, 50_000
 def require_likelihood(units: Units) -> None:
     if not units.response.is_likelihood:
         raise BayesLMError(
-            f"In this family a {units.name} has no likelihood of its own. "
+            "This family gives no likelihood for one row or cluster. "
             f"Use fit.kfold(), which scores the {units.response.measure} of rows that were left out."
         )
 

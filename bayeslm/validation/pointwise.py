@@ -67,7 +67,7 @@ class Pointwise:
         if given := [term for term in self.groups if term not in self.local]:
             notes.append(f"The effects of {_names(given)} are learnt from the other rows of the same level.")
         if max(self._errors) > 10 * TOLERANCE:
-            notes.append(f"The quadrature may be out by {max(self._errors):.2g} in the score of a {self.units.name}.")
+            notes.append(f"The quadrature may be out by {max(self._errors):.2g} in the score of one {self.units.name}.")
         return notes
 
     def blocks(
