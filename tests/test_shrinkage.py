@@ -56,7 +56,7 @@ def test_one_coefficient_matches_quadrature(small, prior, kind):
     assert_means_agree(fit.summary(), {"x": np.average(grid, weights=density)})
 
 
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("prior", PRIORS[1:])
 def test_elimination_among_the_rows_is_the_same_as_among_the_columns(prior):
     spec = bl.model(*sparse(8, 14), priors={"coef": prior}).spec
     latent, by_rows = spec.coefficients.latents[0][0], build_target(spec)

@@ -89,6 +89,7 @@ class Ridge(Shrinkage):
         axes = np.linalg.eigh(gram(standardised, standardised, covered.counts))[1]
         self._to_coefficients = covered.units[:, None] * axes
         super().__init__(name, prior, replace(covered, basis=standardised @ axes, units=np.ones(len(axes))), book)
+        self.wide = self.joint = False  # on these axes the plain route is the faster
 
     def _parameters(self, covered: Covered, book: PriorBook) -> list[Scalars]:
         return [_global_scale(self, book)]

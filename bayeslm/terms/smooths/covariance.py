@@ -92,7 +92,9 @@ class Covariance:
         built = {each: self._kernel(each, [labels[each]] if len(named) > 1 else []) for each in named}
         self.kernels = [kernel for kernel, _ in built.values()]
         self.products = [[built[each] for each in product] for product in products]
-        self.notes = [f"{labels[each]} {kernel.note}" for each, (kernel, _) in built.items() if kernel.note]
+        self.notes = [
+            f"{labels[each]} " * (len(named) > 1) + kernel.note for each, (kernel, _) in built.items() if kernel.note
+        ]
 
         scales = [layout.site.scale.spread / np.prod([kernel.size for kernel, _ in each]) for each in self.products]
         names = [["*".join(labels[each] for each in product)] if len(products) > 1 else [] for product in products]
