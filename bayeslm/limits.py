@@ -30,6 +30,9 @@ MAX_POLYNOMIAL_DEGREE = 25
 MAX_BASIS_SIZE = 500
 """Columns of one ``bs()``."""
 
+MAX_MAGNITUDE = 1e60
+"""The largest absolute value of a fitted column, and its reciprocal: fourth powers must stay within a float."""
+
 MAX_TOTAL_WEIGHT = 2**53
 """The sum of the frequency weights: past it a float no longer counts exactly."""
 

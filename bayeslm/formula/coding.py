@@ -40,14 +40,24 @@ class Columns:
     variables: tuple[frozenset[str], ...]
 
 
-def build_columns(terms: Terms, values: Mapping[str, Value], rows: int) -> Columns:
-    """Code ``terms``, given the value of each of their expressions."""
+def _plan(terms: Terms, values: Mapping[str, Value], rows: int) -> tuple[list[tuple[Product, Block]], list[int]]:
+    """The blocks of columns and their widths, within the limits."""
     categorical = frozenset(expression for expression, value in values.items() if isinstance(value, Factor))
     _check_sizes(terms, values, rows)
     blocks = _blocks(terms, categorical)
     widths = [math.prod(_width(values[expression]) - skip for expression, skip in block) for _, block in blocks]
     if blocks:
         check_design_size(rows, terms.intercept + sum(widths), _label(blocks[int(np.argmax(widths))][0]))
+    return blocks, widths
+
+
+def count_columns(terms: Terms, values: Mapping[str, Value], rows: int) -> int:
+    return terms.intercept + sum(_plan(terms, values, rows)[1])
+
+
+def build_columns(terms: Terms, values: Mapping[str, Value], rows: int) -> Columns:
+    """Code ``terms``, given the value of each of their expressions."""
+    blocks, widths = _plan(terms, values, rows)
     matrix = np.zeros((rows, terms.intercept + sum(widths)))
     described: list[tuple[str, str, frozenset[str]]] = []
     if terms.intercept:

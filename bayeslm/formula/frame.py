@@ -12,7 +12,7 @@ from bayeslm.errors import BayesLMError
 from bayeslm.expressions import evaluate, names_in, quote_name, shorten, suggest
 from bayeslm.formula import factors, values
 from bayeslm.formula.algebra import Terms
-from bayeslm.formula.coding import Columns, Value, build_columns, find_empty_cells
+from bayeslm.formula.coding import Columns, Value, build_columns, count_columns, find_empty_cells
 from bayeslm.formula.factors import Factor, Labels
 from bayeslm.formula.syntax import Span, display
 from bayeslm.formula.transforms import Basis, NotFinite, Transforms, check_design_size, require_finite
@@ -211,6 +211,13 @@ class Frame:
         """The design matrix. ``intercept`` overrides whether the terms have one, column and coding alike."""
         if intercept is not None:
             terms = replace(terms, intercept=intercept)
+        return build_columns(terms, self._values_in(terms), len(self))
+
+    def width(self, terms: Terms) -> int:
+        """The number of columns that ``columns`` would give, found without making them."""
+        return count_columns(terms, self._values_in(terms), len(self))
+
+    def _values_in(self, terms: Terms) -> dict[str, Value]:
         evaluated: dict[str, Value] = {}
         held = 0
         for expression in terms.expressions:
@@ -222,7 +229,7 @@ class Frame:
                 if self.is_training:
                     self._check_text(expression)
                 evaluated[expression] = self.factor(expression)
-        return build_columns(terms, evaluated, len(self))
+        return evaluated
 
     def factors_in(self, terms: Terms) -> dict[str, tuple[Any, ...]]:
         """The data columns that ``terms`` treat as categorical, each with its values in level order."""
@@ -301,7 +308,14 @@ class Frame:
             if not isinstance(value, np.ndarray | Labels) or np.shape(value) != (len(self),):
                 raise BayesLMError(f"{shorten(expression)} does not give one value a row.")
             array = np.asarray(value)
-            return require_finite(array) if array.dtype.kind == "f" else array
+            if array.dtype.kind == "f":
+                top = np.abs(require_finite(array)).max(initial=0)
+                if self.is_training and top and not 1 / limits.MAX_MAGNITUDE <= top <= limits.MAX_MAGNITUDE:
+                    raise BayesLMError(
+                        f"The largest value of {shorten(display(expression))} is {top:.0e} in size, but the limits are "
+                        f"{1 / limits.MAX_MAGNITUDE:.0e} and {limits.MAX_MAGNITUDE:.0e}. Rescale it."
+                    )
+            return array
         except NotFinite as fault:
             inputs = ", ".join(f"{name} = {self.table[name].iloc[fault.position]}" for name in names_in(expression))
             raise BayesLMError(

@@ -24,6 +24,11 @@ class GroupTerm(Term):
     def __init__(self, spec: GroupSpec, site: Site) -> None:
         self.spec, self.site, self.grouping = spec, site, spec.name
         frame, name = site.frame, spec.name
+        if not 1 <= (width := frame.width(spec.terms)) <= MOST_EFFECTS:
+            raise BayesLMError(
+                f"A group term of {name} has {width:,} effects for each level, but it takes 1 to {MOST_EFFECTS}. "
+                f"For one effect for each combination of two factors, write (1 | {name}:factor)."
+            )
         factor, columns = frame.factor(*spec.factors), frame.columns(spec.terms)
         self.labels, self.codes, self.columns = factor.levels, factor.codes, columns.matrix
         self.names = [site.prefix + column for column in columns.names]
@@ -31,11 +36,6 @@ class GroupTerm(Term):
         self.key = f"{','.join(self.names)}|{name}:weights"
         self.text = f"({' + '.join(dict.fromkeys(columns.terms))} {'|' if spec.correlated else '||'} {name})"
         self.text = self.text.replace("(Intercept ", "(1 ")
-        if not 1 <= self.width <= MOST_EFFECTS:
-            raise BayesLMError(
-                f"{self.text} has {self.width} effects for each level, but a group term takes 1 to {MOST_EFFECTS}. "
-                f"For one effect for each combination of two factors, write (1 | {name}:factor)."
-            )
 
         scales = site.scale.spread * np.ones(self.width) if self.width == 1 and spec.terms.intercept else self._scales()
         book, sd_names = site.book, [f"sd({effect}|{name})" for effect in self.names]
