@@ -109,6 +109,7 @@ def test_mixed_model_against_dense_algebra(sleep):
     both = np.hstack([X, Z])
     errors = np.linalg.inv(both.T @ both / sigma**2 + np.pad(np.linalg.inv(G), (2, 0)))
     close(effects["se"], np.sqrt(errors.diagonal()[2:]))
+    close(estimate.derive("`Days|Subject[308]`")["se"], effects.loc["Days|Subject[308]", "se"])
     close(estimate.predict()["se"], np.sqrt((both @ errors * both).sum(axis=1)))
     close(estimate.edf, np.trace(errors @ both.T @ both) / sigma**2)
 
@@ -168,6 +169,17 @@ def test_a_parameter_that_runs_to_infinity_is_never_reported(seed):
     for formula, family in [("y ~ 1", "student_t"), ("k ~ 1", "negative_binomial")]:
         with pytest.raises(bl.BayesLMError, match="keeps rising"):
             bl.model(formula, data, family).mle()
+
+
+def test_a_process_is_found_from_scattered_starts(dataset):
+    data = dataset("carData", "Womenlf")
+    flat, curved = (bl.model(f"partic ~ {terms}", data, "multinomial").mle() for terms in ("1", "gp(hincome)"))
+    assert curved.loglik > flat.loglik  # an amplitude of 0 gives the flat model
+    close(curved.predict(pd.DataFrame({"hincome": [10.5, 70]}))["mean"].sum(axis=1), 1)
+
+    births = dataset("MASS", "birthwt")
+    fitted = bl.model("low ~ gp(lwt, age)", births, "bernoulli(link='cloglog')").mle(reml=True).predict()
+    close(fitted["mean"].mean(), births.low.mean(), 0.02)
 
 
 def test_student_t_against_scipy(mixed):

@@ -144,6 +144,12 @@ def test_a_process_with_a_given_lambda_is_kernel_ridge_regression(data):
     close(model.mle(smoothing=0.3).predict(pd.DataFrame({"a": new}))["mean"], expected, 1e-5)
 
 
+def test_beyond_the_data_a_process_has_its_prior_spread(data):
+    estimate = bl.model("wave ~ 0 + gp(a)", data).mle()
+    far = estimate.predict(pd.DataFrame({"a": [50.0]}))
+    close(far["se"], estimate.parameters["amplitude(gp(a))"], 4 / np.sqrt(2 * 500))  # from 500 draws
+
+
 def test_a_process_under_the_hinge_is_a_kernel_machine(data):
     model = bl.model("z ~ gp(a)", data, "hinge", priors={"lengthscale(gp(a))": 0.8})
     theirs = svm.SVC(C=2, gamma=1 / 1.28, tol=1e-9).fit(data[["a"]], data.z)

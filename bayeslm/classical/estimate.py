@@ -219,12 +219,15 @@ class Estimate:
         """Functions of the parameters, such as "exp(Days)", with delta-method or bootstrap intervals."""
         if not expressions:
             raise BayesLMError("Give one or more functions of the parameters, as in derive('exp(x)').")
-        spread = self._spread(prob, se, False, resampling)
+        effects = any(f"{name}[" in str(text) for name in self.spec.effects(self._values) for text in expressions)
+        spread = self._spread(prob, se, effects, resampling)
         quantities = {text: named_draws(self.spec, spread.values, text) for text in expressions}
         for text, draws in quantities.items():
             if draws.dtype.kind != "f" or draws.shape != spread.values["coef"].shape[:1]:
                 raise BayesLMError(f"{text!r} is not a quantity that depends on the parameters.")
-        return self._marked(spread, _described(spread, quantities, prob), prob, se)
+        table = _described(spread, quantities, prob)
+        table.loc[table["se"] == 0, ["se", "lower", "upper", "df"]] = np.nan  # fixed, or on a boundary
+        return self._marked(spread, table, prob, se)
 
     def predict(
         self,

@@ -52,9 +52,11 @@ class Modes:
         self._keys = [parameter.key for parameter in problem.likelihood.parameters]
         outputs = [*(chart.symbols[key] for key in self._keys), *(t.factor(chart.symbols) for t in self.layout.latents)]
         self._program = Program([chart.x], outputs)
-        self.standard = np.zeros(self.layout.size)
+        self.standard = self.origin = np.zeros(self.layout.size)
+        self._x = np.full(chart.size, np.inf)
         self._last: Precision | None = None
 
+    @np.errstate(all="ignore")
     def find(self, offset: np.ndarray, x: np.ndarray) -> Mode:
         """Raises LinAlgError where there is none."""
         layout, outputs = self.layout, self._program(x[None])
@@ -66,6 +68,9 @@ class Modes:
             return expansion.value - layout.prior @ standard**2 / 2, eta, expansion
 
         standard, precision, previous = self.standard, self._last, np.inf
+        # The mode of distant parameters can saturate the likelihood here, which leaves it no slope to follow.
+        if np.abs(x - self._x).max(initial=0) > 0.01 and not at(standard)[0] > at(self.origin)[0]:
+            standard, precision = self.origin, None
         value, eta, expansion = at(standard)
         for _ in range(200):
             slope = layout.scaled(factors, layout.products(expansion.score), True) - layout.prior * standard
@@ -87,6 +92,7 @@ class Modes:
             standard, (value, eta, expansion) = standard + step, trial
             if previous < 1e-17 * max(1.0, abs(value) / 100):
                 self.standard, self._last = standard, Precision(layout, factors, self.surface.expand(eta, own, True))
+                self._x = x
                 return Mode(standard, layout.scaled(factors, standard), eta, own, self._last)
         raise np.linalg.LinAlgError("The latent weights have no mode")
 
@@ -116,7 +122,7 @@ class Laplace(Optimum):
         first = surface.expand(plain.eta, plain.own, expected=True)
         self.chart = Chart([*own, *latent_pieces(problem, first.score, first.diagonal)])
         self._joint = Modes(problem, surface, self.chart, coefficients=True)
-        self._joint.standard[self._joint.layout.coefficients] = plain.weights
+        self._joint.origin[self._joint.layout.coefficients] = plain.weights
 
         objective = Objective(lambda points: np.array([self._with_joint_mode(x) for x in points]))
         maximum = search(objective, self.chart, DECREMENT if reml else ROUGH)

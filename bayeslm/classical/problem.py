@@ -14,6 +14,7 @@ from bayeslm.families.base import Likelihood
 from bayeslm.numerics.matrices import dense, gram
 from bayeslm.terms.base import Latent
 from bayeslm.terms.groups import GroupTerm
+from bayeslm.terms.smooths.process import MOST_EXACT
 
 # The most weights that are factorised as one dense matrix.
 MOST_DENSE = 5000
@@ -78,6 +79,11 @@ class Problem:
         reported = np.eye(len(known))
         reported[: len(coefficients.names), : len(coefficients.names)] = coefficients.to_reported
         latents = [term for term in spec.terms if term.penalised]
+        for term in (term for term in latents if term.width > MOST_EXACT):
+            raise BayesLMError(
+                f"{term.describe()[0]} has {term.width:,} correlated weights, but a classical fit takes up to "
+                f"{MOST_EXACT:,}. Give the process a basis, as with k=300, or use model.fit()."
+            )
         return cls(spec, offset, design, reported[:, free], reported @ known, free, latents)
 
     @property

@@ -99,6 +99,13 @@ def _both_ways(directions: np.ndarray) -> np.ndarray:
     return STEP * np.concatenate([np.zeros((1, *directions.shape[1:])), directions, -directions])
 
 
+def with_direction(draws: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """A function's values in a `Delta` of effects, with the steps along one more independent direction."""
+    center, (above, below) = draws[..., :1], np.split(draws[..., 1:], 2, axis=-1)
+    step = STEP * direction[..., None]
+    return np.concatenate([center, above, center + step, below, center - step], axis=-1)
+
+
 class Percentiles(Spread):
     def __init__(self, optimum: Optimum, replicates: Replicates) -> None:
         self.label, self.notes = replicates.label, replicates.notes

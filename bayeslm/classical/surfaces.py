@@ -16,7 +16,7 @@ from bayeslm.families.multinomial import MultinomialLikelihood
 from bayeslm.families.risk_sets import RiskSets
 from bayeslm.families.rows import RowFamily, RowLikelihood
 from bayeslm.numerics.matrices import Matrix, dense, gram
-from bayeslm.numerics.predictor import RowFunction
+from bayeslm.numerics.predictor import BLOCK_ELEMENTS, RowFunction
 from bayeslm.numerics.program import Program
 from bayeslm.priors.parameters import Values
 
@@ -88,8 +88,12 @@ class RowSurface(Surface):
     def expand(self, eta: np.ndarray, values: Values, expected: bool = False) -> Expansion:
         likelihood, counts = self.likelihood, self.counts
         program = _derivatives(likelihood.family, likelihood.function, expected)
-        value, score, curvature = program.run(eta, *likelihood.columns, *likelihood.own(values))
-        return Expansion(counts @ value, counts * score, counts * curvature)
+        value, score, curvature, own = 0.0, np.empty(len(eta)), np.empty(len(eta)), likelihood.own(values)
+        for rows in (slice(first, first + BLOCK_ELEMENTS) for first in range(0, len(eta), BLOCK_ELEMENTS)):
+            parts = program.run(eta[rows], *(column[rows] for column in likelihood.columns), *own)
+            value += counts[rows] @ parts[0]
+            score[rows], curvature[rows] = counts[rows] * parts[1], counts[rows] * parts[2]
+        return Expansion(value, score, curvature)
 
 
 class MultinomialSurface(Surface):
