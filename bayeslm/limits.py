@@ -18,7 +18,7 @@ MAX_TERMS = 10_000
 MAX_INTERACTION_ORDER = 8
 """Variables in one interaction."""
 
-MAX_COLUMNS = 10_000
+MAX_COLUMNS = 6000
 """Columns of a design matrix, and combinations of levels in one interaction."""
 
 MAX_DESIGN_CELLS = 500_000_000

@@ -58,7 +58,7 @@ def count_columns(terms: Terms, values: Mapping[str, Value], rows: int) -> int:
 def build_columns(terms: Terms, values: Mapping[str, Value], rows: int) -> Columns:
     """Code ``terms``, given the value of each of their expressions."""
     blocks, widths = _plan(terms, values, rows)
-    matrix = np.zeros((rows, terms.intercept + sum(widths)))
+    matrix = np.zeros((rows, terms.intercept + sum(widths)), order="F")
     described: list[tuple[str, str, frozenset[str]]] = []
     if terms.intercept:
         matrix[:, 0] = 1
