@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import bayeslm as bl
-from bayeslm.factory import collapsed, conditional, levels
+from bayeslm.factory import collapsed, levels, tiers
 from bayeslm.factory.collapsed import build_target
 from tests.oracles import assert_means_agree
 
@@ -40,7 +40,7 @@ TERMS = [
 # The tiers of elimination are chosen by size; these settings send small terms down each path.
 PATHS = {
     "dense": [],
-    "nested": [(conditional, "NESTED_SIZE", 0)],
+    "nested": [(tiers, "NESTED_SIZE", 0)],
     "staged": [(collapsed, "DENSE_LIMIT_GAUSSIAN", 0), (collapsed, "DENSE_LIMIT_OTHER", 0)],
     "no table": [(levels, "TABLE_ENTRIES", 0)],
 }

@@ -12,7 +12,8 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy.linalg.lapack import dpstrf
 
-from bayeslm.factory.conditional import Conditional, Draw, Products, Tiers
+from bayeslm.factory.conditional import Conditional, Draw, Products
+from bayeslm.factory.tiers import Tiers
 from bayeslm.numerics.matrices import dense
 from bayeslm.numerics.tridiagonal import Tridiagonal, following
 from bayeslm.priors.parameters import Symbols
