@@ -48,7 +48,7 @@ class Coefficients:
         self.columns = self.columns_at(frame)
         self.width = len(self.columns.names)
         self.names = [site.prefix + name for site in sites for name in self.columns.names]
-        self.means = moments(self.columns.matrix, frame.weights)[0]
+        self.means = frame.weights @ self.columns.matrix / frame.weights.sum()
         self.mean = likelihood.mean_parameter(book) if alone and self.has_intercept and self.width == 1 else None
         self.parameters: list[Parameter] = [] if self.mean is None else [self.mean.parameter]
 
@@ -247,15 +247,19 @@ def _inflation(columns: Columns, weights: np.ndarray) -> np.ndarray:
     factors = np.ones(len(columns.names))
     by_term = dict(zip(columns.terms, columns.variables, strict=True))
     terms, uses = np.array(columns.terms), Counter(name for variables in by_term.values() for name in variables)
+    shared = np.flatnonzero([any(uses[name] > 1 for name in variables) for variables in columns.variables])
+    if not len(shared):
+        return factors
+    mean, spread = moments(columns.matrix[:, shared], weights)
+    standard = (columns.matrix[:, shared] - mean) / np.where(spread > 0, spread, 1)
+    # The triangle has the columns' inner products, without the rows.
+    triangle = np.linalg.qr(standard * np.sqrt(weights / weights.sum())[:, None], mode="r")
     for term, variables in by_term.items():
         if any(uses[name] > 1 for name in variables):
             related = np.isin(
                 terms, [other for other, theirs in by_term.items() if other != term and theirs & variables]
             )
-            chosen = columns.matrix[:, np.concatenate([np.flatnonzero(terms == term), np.flatnonzero(related)])]
-            mean, spread = moments(chosen, weights)
-            standard = (chosen - mean) / np.where(spread > 0, spread, 1) * np.sqrt(weights / weights.sum())[:, None]
-            own, others = np.split(standard, [(terms == term).sum()], axis=1)
+            own, others = triangle[:, terms[shared] == term], triangle[:, related[shared]]
             left = np.linalg.norm(own - others @ np.linalg.lstsq(others, own, rcond=1e-11)[0], axis=0)
             factors[terms == term] = np.where(left > 1e-9, np.linalg.norm(own, axis=0) / np.maximum(left, 1e-9), 1)
     return factors
