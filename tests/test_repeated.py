@@ -230,8 +230,8 @@ def test_an_autoregression_forecasts_beyond_evenly_numbered_visits():
 
 
 def test_sampled_group_effects_agree_with_integrated_ones(monkeypatch):
-    data = with_gaps(trial(120)).assign(site=lambda d: d.id // 6, y=lambda d: d.y + 2 * np.sin(7 * d.site))
-    model = bl.model("y ~ arm + x + ar1h(visit | id) + (1 | site)", data)
+    data = with_gaps(trial(120)).assign(rater=lambda d: d.index % 21, y=lambda d: d.y + 2 * np.sin(7 * d.rater))
+    model = bl.model("y ~ arm + x + ar1h(visit | id) + (1 | rater)", data)
     integrated = model.fit(seed=1).summary()
     monkeypatch.setattr(collapsed, "DENSE_LIMIT_GAUSSIAN", 5)
     assert collapsed.build_target(model.spec).size > 20

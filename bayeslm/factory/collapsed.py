@@ -14,14 +14,17 @@ import scipy.sparse as sp
 from pytensor.tensor import TensorVariable
 from scipy.linalg import eigh, solve_triangular
 
-from bayeslm.factory.conditional import Conditional, DiagonalConditional, Products, Tiers
+from bayeslm.factory.conditional import Conditional, DiagonalConditional, Products
+from bayeslm.factory.folding import FoldedConditional, folded_tiers
 from bayeslm.factory.levels import Blocks, LevelConditional
 from bayeslm.factory.process_forms import ProcessConditional, process_in
 from bayeslm.factory.spec import Spec
 from bayeslm.factory.start import expanded_factor, rough_fit
 from bayeslm.factory.target import Target
-from bayeslm.families.base import CorrelatedLikelihood, Likelihood, Working
-from bayeslm.numerics.matrices import Matrix, dense, gram
+from bayeslm.factory.tiers import Tiers
+from bayeslm.families.base import Likelihood, Working
+from bayeslm.families.covariance.likelihood import SubjectLikelihood
+from bayeslm.numerics.matrices import Matrix, gram
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.program import Program, on_draws
 from bayeslm.priors.parameters import Parameter, Values
@@ -47,11 +50,13 @@ def build_target(
     """
     likelihood, count = likelihood or spec.likelihood, len(spec.coefficients.gaussian)
     integrate = integrate and likelihood.is_gaussian
-    correlated = isinstance(likelihood, CorrelatedLikelihood)
     limit = DENSE_LIMIT_GAUSSIAN if integrate else DENSE_LIMIT_OTHER
-    tiers = Tiers.split(spec.latents, count, limit, blocks=not (correlated and integrate), nest=True)
-    if correlated and integrate and tiers.sampled:  # too many columns for cross-products by pattern
-        return build_target(spec, likelihood, False, around)
+    if integrate and isinstance(likelihood, SubjectLikelihood):
+        tiers = folded_tiers(likelihood, spec.latents, count, limit)
+        if tiers.sampled:  # too many columns for cross-products by pattern
+            return build_target(spec, likelihood, False, around)
+    else:
+        tiers = Tiers.split(spec.latents, count, limit, nest=True)
     return _Builder(
         spec, likelihood if around is None else likelihood.restarted(around), tiers, integrate, around
     ).target()
@@ -75,7 +80,7 @@ class _Builder:
         self.leading = sum(parameter.size for parameter in spec.parameters) + (0 if free is None else free.size)
         weights = len(coefficients.gaussian) + sum(latent.size for latent in spec.latents)
         last = self.stages[-1].eliminated + len(coefficients.gaussian) * (len(self.stages) == 1)
-        independent = integrate and not isinstance(likelihood, CorrelatedLikelihood)
+        independent = integrate and not isinstance(likelihood, SubjectLikelihood)
         self.process = process_in(self.stages[-1]) if independent else None
         extra = 0 if self.process is None else self.process.size
         self.noise = pt.tensor(dtype="float64", shape=(last + extra if integrate else 0,))
@@ -162,7 +167,7 @@ class _Builder:
         mean, prior, twice = coefficients.gaussian_prior(self.symbols) if len(chosen) else (estimate, rotation, 0.0)
         # This is the Jacobian from w to the coefficients, which a further orthogonal turn leaves alone.
         twice += 2 * np.log(rotation.diagonal()).sum()
-        alone = not tiers.latents and not isinstance(self.likelihood, CorrelatedLikelihood)
+        alone = not tiers.latents and not isinstance(self.likelihood, SubjectLikelihood)
         if diagonal := alone and len(chosen) > DIAGONAL_SIZE and isinstance(prior, np.ndarray):
             rotation = _diagonalised(rotation, design[:, chosen], working.information, prior)
         embedded = np.zeros((design.shape[1], len(chosen)))
@@ -170,14 +175,7 @@ class _Builder:
         columns = [design @ embedded, *(latent.basis for latent in tiers.dense if latent is not self.process)]
         mean, prior = np.linalg.solve(rotation, mean - estimate), rotation.T @ prior @ rotation
 
-        products = self._products(tiers, columns, working, exact)
-        parts = tiers, self.symbols, products, mean, prior
-        conditional: Conditional | DiagonalConditional
-        if diagonal:
-            information = self.precision * pt.as_tensor(working.information @ columns[0] ** 2)
-            conditional = DiagonalConditional(products, information, mean, prior.diagonal())
-        else:
-            conditional = ProcessConditional(self.process, *parts) if exact and self.process else Conditional(*parts)
+        conditional = self._conditional(tiers, columns, working, mean, prior, exact, diagonal)
         draw = conditional.draw(self.noise if exact else self._take(len(chosen) + tiers.eliminated))
         twice -= conditional.log_determinant  # the Jacobian from the noise to w
         if exact:
@@ -190,21 +188,34 @@ class _Builder:
             self._add_weights(latent, draw.latents[latent.key])
         return estimate + rotation @ draw.coefficients
 
-    def _products(self, tiers: Tiers, columns: list[Matrix], working: Working, exact: bool) -> Products:
+    def _conditional(
+        self,
+        tiers: Tiers,
+        columns: list[Matrix],
+        working: Working,
+        mean: np.ndarray,
+        prior: Any,
+        exact: bool,
+        diagonal: bool,
+    ) -> Conditional | DiagonalConditional | ProcessConditional:
         """The stage must explain the rough fit's residuals and its own part of that fit, less earlier departures."""
         start, likelihood, information = self.start, self.likelihood, working.information
         own = sum(latent.basis @ self.rough[latent.key] for latent in tiers.latents if latent.key in self.rough)
         given = [basis for basis, _ in self.given]
         weights = pt.concatenate([*(-departure for _, departure in self.given), np.ones(1)])
-        if exact and isinstance(likelihood, CorrelatedLikelihood):
-            stacked = np.column_stack([*map(dense, [*columns, *given]), likelihood.residuals(start.eta - own)])
-            size = sum(basis.shape[1] for basis in columns)
-            return Products.of_matrix(likelihood.cross_products(stacked, self.symbols), size, weights)
+        if exact and isinstance(likelihood, SubjectLikelihood):
+            given.append(likelihood.residuals(start.eta - own)[:, None])
+            return FoldedConditional(likelihood, tiers, self.symbols, columns, given, weights, mean, prior)
         step = np.divide(working.score, information, out=np.zeros(len(information)), where=information > 1e-200)
         given.append((own + step)[:, None])
-        return Products.of_independent_rows(
+        products = Products.of_independent_rows(
             columns, tiers.blocked, given, weights, information, self.precision, tiers.outer, self.process
         )
+        if diagonal:
+            curvature = self.precision * pt.as_tensor(information @ columns[0] ** 2)
+            return DiagonalConditional(products, curvature, mean, prior.diagonal())
+        parts = tiers, self.symbols, products, mean, prior
+        return ProcessConditional(self.process, *parts) if exact and self.process else Conditional(*parts)
 
 
 def _adapted(working: Working, tiers: Tiers, escapes: np.ndarray | None) -> Working:

@@ -15,97 +15,13 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-import scipy.sparse as sp
 from pytensor.tensor import TensorVariable
 
 from bayeslm.factory.levels import Blocks, LevelConditional, joined_factor
+from bayeslm.factory.tiers import Tiers, joined_basis, size_of
 from bayeslm.numerics.matrices import Matrix, block_gram, dense, multiply
 from bayeslm.priors.parameters import Symbols
 from bayeslm.terms.base import Latent
-
-# Below this many weights, a factor that the blocked one is nested in costs less in the dense tier.
-NESTED_SIZE = 24
-
-
-@dataclass(frozen=True)
-class Tiers:
-    """Which latent terms are eliminated level by level, which densely, and which are sampled.
-
-    `outer` terms belong to a factor that the `blocked` one is nested in, so they too split by level.
-    """
-
-    blocked: Sequence[Latent]
-    dense: Sequence[Latent]
-    sampled: Sequence[Latent]
-    outer: Sequence[Latent] = ()
-
-    @classmethod
-    def split(
-        cls, latents: Sequence[Latent], coefficients: int, dense_limit: float, blocks: bool = True, nest: bool = False
-    ) -> "Tiers":
-        blocked, *others = _by_factor(latents if blocks else []) or [[]]
-        crowded = coefficients + _size(latents) - _size(blocked) > dense_limit
-        candidates = (terms for terms in others if nest and (crowded or _size(terms) >= NESTED_SIZE))
-        outer = next((terms for terms in candidates if _is_nested(blocked, terms)), [])
-        joint, sampled, room = [], [], dense_limit - coefficients
-        for latent in sorted((each for each in latents if each not in blocked + outer), key=lambda each: each.size):
-            # The weights of a single level have no smaller blocks to be sampled in.
-            if (
-                (latent.size <= room and not (latent.loose and dense_limit < np.inf))
-                or latent.joint
-                or (latent.levels == 1 and latent.width > 1)
-            ):
-                joint.append(latent)
-                room -= latent.size
-            else:
-                sampled.append(latent)
-        return cls(blocked, joint, sampled, outer)
-
-    @property
-    def latents(self) -> list[Latent]:
-        """Those that are not sampled."""
-        return [*self.blocked, *self.outer, *self.dense]
-
-    @property
-    def eliminated(self) -> int:
-        return _size(self.latents)
-
-    def stages(self) -> list["Tiers"]:
-        """A stage for each sampled grouping factor, smallest first, and then one for the blocked factor.
-
-        The dense tier goes with the first, whose variance is the least certain and so shapes it most.
-        """
-        factors = _by_factor(self.sampled)[::-1]
-        if not factors:
-            return [self]
-        later = [Tiers(terms, (), ()) for terms in factors[1:]]
-        return [Tiers(factors[0], self.dense, ()), *later, Tiers(self.blocked, (), (), self.outer)]
-
-
-def _size(latents: Sequence[Latent]) -> int:
-    return sum(latent.size for latent in latents)
-
-
-def _by_factor(latents: Sequence[Latent]) -> list[list[Latent]]:
-    """The terms of each grouping factor, the largest first."""
-    factors: dict[str, list[Latent]] = {}
-    for latent in latents:
-        if latent.grouping is not None:
-            factors.setdefault(latent.grouping, []).append(latent)
-    return sorted(factors.values(), key=lambda terms: -_size(terms))
-
-
-def _joined_basis(latents: Sequence[Latent]) -> sp.csr_array:
-    return sp.hstack([latent.basis for latent in latents], format="csr")
-
-
-def _is_nested(inner: Sequence[Latent], outer: Sequence[Latent]) -> bool:
-    """Whether the rows of each inner level lie within one outer level."""
-    rows, columns = (abs(_joined_basis(inner)).T @ abs(_joined_basis(outer))).nonzero()
-    own, home = rows % inner[0].levels, columns % outer[0].levels
-    homes = np.zeros(inner[0].levels, home.dtype)
-    homes[own] = home
-    return bool((homes[own] == home).all())
 
 
 @dataclass(frozen=True)
@@ -159,9 +75,9 @@ class Products:
             return cls(*parts, residual, precision, None, coupling, with_residual([process.basis]), process=square)
         if not blocked:
             return cls(*parts, residual)
-        basis, nesting = _joined_basis(blocked), None
+        basis, nesting = joined_basis(blocked), None
         if outer:
-            own = _joined_basis(outer)
+            own = joined_basis(outer)
             couplings = block_gram([basis], [own], information), dense(block_gram([own], columns, information))
             nesting = OuterProducts(
                 Blocks.of(own, outer[0].levels, information, False), *couplings, with_residual([own])
@@ -201,12 +117,12 @@ class Conditional:
     def __init__(self, tiers: Tiers, symbols: Symbols, products: Products, mean: np.ndarray, prior: Any) -> None:
         self.tiers, self.products, self.mean, self.prior = tiers, products, mean, prior
         self.count = len(mean)
-        self.dense_size, self.size = self.count + _size(tiers.dense), self.count + tiers.eliminated
+        self.dense_size, self.size = self.count + size_of(tiers.dense), self.count + tiers.eliminated
         matrix, vector, squares, log_determinant = products.dense, products.dense_residual, products.residual, 0.0
         precision, coupling, outer = products.precision, products.coupling, products.outer
 
         if products.blocks is not None:
-            self.levels = _level_conditional(tiers.blocked, symbols, products.blocks, precision)
+            self.levels = level_conditional(tiers.blocked, symbols, products.blocks, precision)
             whitened = self.levels.whiten(products.blocked_residual)
             squares, log_determinant = squares - pt.square(whitened).sum(), self.levels.log_determinant
             fitted = self.levels.weights(whitened).flatten()
@@ -217,7 +133,7 @@ class Conditional:
         if outer is not None:
             count = len(outer.blocks.codes)
             blocks = outer.blocks.patterns - precision * self.levels.explained(outer.blocked, outer.blocked, count)
-            self._outer = _level_conditional(tiers.outer, symbols, Blocks(blocks, outer.blocks.codes), precision)
+            self._outer = level_conditional(tiers.outer, symbols, Blocks(blocks, outer.blocks.codes), precision)
             self._outer_whitened = self._outer.whiten(outer.residual - precision * multiply(outer.blocked.T, fitted))
             squares = squares - pt.square(self._outer_whitened).sum()
             log_determinant = log_determinant + self._outer.log_determinant
@@ -268,11 +184,11 @@ class Conditional:
             weights = weights if self._factor is None else self._factor @ weights
             deviation = standard[: self.count] - self.mean
             penalty = pt.square(standard[self.count :]).sum() + (deviation * (self.prior @ deviation)).sum()
-            latents |= _named(self.tiers.dense, weights[self.count :])
+            latents |= named_weights(self.tiers.dense, weights[self.count :])
         if self.products.blocks is None:
             return Draw(weights[: self.count], latents, penalty)
         precision, outer, remaining = self.products.precision, self.products.outer, self.products.blocked_residual
-        first = self.dense_size + _size(self.tiers.outer)
+        first = self.dense_size + size_of(self.tiers.outer)
         if self.dense_size:
             remaining = remaining - precision * multiply(self.products.coupling, weights)
         if outer is not None:
@@ -280,11 +196,11 @@ class Conditional:
             whitened = self._outer_whitened + shift.reshape((self._outer.width, -1))
             penalty += pt.square(self._outer.standard(whitened)).sum()
             outer_weights = self._outer.weights(whitened).flatten()
-            latents |= _named(self.tiers.outer, outer_weights)
+            latents |= named_weights(self.tiers.outer, outer_weights)
             remaining = remaining - precision * multiply(outer.blocked, outer_weights)
         whitened = self.levels.whiten(remaining) + noise[first:].reshape((self.levels.width, -1))
         penalty += pt.square(self.levels.standard(whitened)).sum()
-        latents |= _named(self.tiers.blocked, self.levels.weights(whitened).flatten())
+        latents |= named_weights(self.tiers.blocked, self.levels.weights(whitened).flatten())
         return Draw(weights[: self.count], latents, penalty)
 
 
@@ -306,13 +222,13 @@ class DiagonalConditional:
         return Draw(weights, {}, (self.prior * pt.square(weights - self.mean)).sum())
 
 
-def _level_conditional(latents: Sequence[Latent], symbols: Symbols, blocks: Blocks, precision: Any) -> LevelConditional:
+def level_conditional(latents: Sequence[Latent], symbols: Symbols, blocks: Blocks, precision: Any) -> LevelConditional:
     widths = [latent.width for latent in latents]
     factor = joined_factor([latent.factor(symbols) for latent in latents], widths)
     return LevelConditional(blocks, factor, precision, sum(widths))
 
 
-def _named(latents: Sequence[Latent], flat: TensorVariable) -> dict[str, TensorVariable]:
+def named_weights(latents: Sequence[Latent], flat: TensorVariable) -> dict[str, TensorVariable]:
     edges = np.cumsum([0, *(latent.size for latent in latents)])
     return {
         latent.key: flat[first:last].reshape((latent.width, latent.levels))

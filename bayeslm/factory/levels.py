@@ -76,6 +76,7 @@ class LevelConditional:
     Attributes
     ----------
     log_determinant : sum_j log det P_j.
+    pattern_root : L_j^-1 Lambda' for each distinct block, (width, width, patterns).
     """
 
     def __init__(self, blocks: Blocks, factor: TensorVariable, precision: Any, width: int | None = None) -> None:
@@ -84,8 +85,8 @@ class LevelConditional:
         matrices = _times(_transposed(factor) * precision, _times(blocks.patterns, factor))
         inverse, logs = _inverse_cholesky(matrices + np.eye(self.width)[:, :, None], self.width)
         self.log_determinant = (logs * np.bincount(blocks.codes)).sum()
-        self._pattern_root = _times(inverse, _transposed(factor))
-        self._inverse, self._root = inverse[:, :, blocks.codes], self._pattern_root[:, :, blocks.codes]
+        self.pattern_root = _times(inverse, _transposed(factor))
+        self._inverse, self._root = inverse[:, :, blocks.codes], self.pattern_root[:, :, blocks.codes]
 
     def whiten(self, products: Any) -> TensorVariable:
         """L_j^-1 Lambda' c_j, for flat cross-products c of the basis with a residual."""
@@ -120,7 +121,7 @@ class LevelConditional:
             whitened = self.whitened_columns(dense(left).reshape(self.width, self.levels, -1).transpose(0, 2, 1))
             return whitened @ whitened.T
         table = sp.hstack([self._table(a, b, shape) for a in sides[0] for b in sides[1]], format="csr")
-        covariance = _times(_transposed(self._pattern_root), self._pattern_root)
+        covariance = _times(_transposed(self.pattern_root), self.pattern_root)
         return multiply(table, covariance.flatten()).reshape(shape)
 
     def _by_effect(self, coupling: Matrix) -> list[sp.csr_array]:

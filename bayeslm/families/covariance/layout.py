@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,6 +79,13 @@ def distinct_rows(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         own, values = pd.factorize(column)
         codes = pd.factorize(codes * len(values) + own)[0]
     return codes, np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
+def first_alike(sizes: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """For each run of rows of these sizes, the first run that has the same values in these columns."""
+    table, firsts = np.column_stack(columns), dict[bytes, int]()
+    edges = pairwise([0, *np.cumsum(sizes).tolist()])
+    return np.array([firsts.setdefault(table[first:last].tobytes(), run) for run, (first, last) in enumerate(edges)])
 
 
 def split_by(codes: np.ndarray) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from bayeslm.errors import BayesLMError
 from bayeslm.families.base import CorrelatedLikelihood, Family, Observed, Working
-from bayeslm.families.covariance.layout import Layout, Pattern, split_by
+from bayeslm.families.covariance.layout import Layout, Pattern, first_alike, split_by
 from bayeslm.families.covariance.precision import Inverse, Precision, SerialPrecision, SweptPrecision
 from bayeslm.families.covariance.structures import Arm, Structure, Unstructured
 from bayeslm.formula import Frame
@@ -116,6 +116,17 @@ class SubjectLikelihood(CorrelatedLikelihood):
         if (self.weights != 1).any():
             columns = columns * np.sqrt(self.weights)[:, None]
         return self._precision.cross_products(columns, self._inverse(symbols))
+
+    def solve(self, columns: np.ndarray, symbols: Symbols) -> tuple[TensorVariable, np.ndarray]:
+        """R^-1 columns for one copy of each distinct subject, (columns, rows), and each measurement's row in it."""
+        columns, order = columns[self.present], self.layout.order
+        layout = self.layout[order]
+        sizes = np.bincount(layout.subject)
+        starts, twins = np.cumsum(sizes) - sizes, first_alike(sizes, layout.arm, layout.visit, columns[order])
+        leading, kinds = np.unique(
+            np.arange(len(order)) + (starts[twins] - starts)[layout.subject], return_inverse=True
+        )
+        return self._precision.solve(columns, order[leading], self._inverse(symbols)), kinds[np.argsort(order)]
 
     def log_determinant(self, symbols: Symbols) -> TensorVariable:
         return self._inverse(symbols).log_determinant + self.weights.sum() * np.log(2 * np.pi)

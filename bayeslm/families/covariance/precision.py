@@ -39,6 +39,15 @@ class Precision(ABC):
         """residuals' R^-1 residuals."""
         return pt.square((self.blocks.of_vector(residuals) * inverse.vectors[self.blocks.codes]).sum(axis=1)).sum()
 
+    def solve(self, columns: np.ndarray, rows: np.ndarray, inverse: Inverse) -> TensorVariable:
+        """R^-1 columns at the `rows` of some whole subjects: (columns, rows)."""
+
+        def times(blocks: np.ndarray, codes: np.ndarray) -> TensorVariable:
+            vectors = inverse.vectors.T[:, codes]
+            return (vectors * blocks).sum(axis=1, keepdims=True) * vectors
+
+        return self.blocks.applied(columns, rows, times)
+
 
 class SerialPrecision(Precision):
     """Each residual is regressed on the subject's previous one, and what is left is independent.
@@ -126,3 +135,11 @@ class SweptPrecision(Precision):
         arms = [rows[own] for own in split_by(self._subjects.codes)]
         complete = (pt.stack([own.T @ own for own in arms]) * inverse.matrices).sum()
         return complete - super().squares(residuals, inverse) if self._sweeps else complete
+
+    def solve(self, columns: np.ndarray, rows: np.ndarray, inverse: Inverse) -> TensorVariable:
+        assert inverse.matrices is not None
+        by_arm = inverse.matrices.transpose(1, 2, 0)
+        complete = self._subjects.applied(
+            columns, rows, lambda blocks, arms: (by_arm[:, :, arms] * blocks[:, None]).sum(axis=2)
+        )
+        return complete - super().solve(columns, rows, inverse) if self._sweeps else complete

@@ -1,10 +1,11 @@
 """Sums of C' W C over many small constant blocks C, as functions of a few symbolic matrices W."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pytensor.tensor as pt
+import scipy.sparse as sp
 from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
@@ -31,6 +32,19 @@ class Blocks:
 
     def of_vector(self, vector: TensorVariable) -> TensorVariable:
         return vector[np.maximum(self.members, 0)] * (self.members >= 0)
+
+    def applied(
+        self, columns: np.ndarray, rows: np.ndarray, times: Callable[[np.ndarray, np.ndarray], TensorVariable]
+    ) -> TensorVariable:
+        """The sum of W C, as (columns, rows), at `rows` that split no block.
+
+        `times` gives each W C from the blocks, (columns, width, blocks), and their codes.
+        """
+        places = np.full(len(columns) + 1, -1)
+        places[rows] = np.arange(len(rows))
+        chosen = np.flatnonzero(places[self.members.max(axis=1)] >= 0)
+        products = times(np.ascontiguousarray(self.of(columns, chosen).T), self.codes[chosen])
+        return sum_by(places[self.members[chosen]].T.ravel(), len(rows), products, columns.shape[1])
 
     def tabled(self, columns: np.ndarray, matrices: TensorVariable, groups: Sequence[np.ndarray]) -> TensorVariable:
         """The sum, given the packed upper triangle of the W of each group of blocks. It is linear in those
@@ -71,6 +85,13 @@ class Blocks:
         if len(rare):
             parts.append(_Squares(self.of(columns, rare))(vectors[self.codes[rare]]))
         return pt.add(*parts) if len(parts) > 1 else parts[0]
+
+
+def sum_by(codes: np.ndarray, count: int, values: TensorVariable, rows: int) -> TensorVariable:
+    """Sum each of the `rows` of `values` by code, leaving out -1: (rows, count)."""
+    kept = np.flatnonzero(codes >= 0)
+    summing = sp.csr_array((np.ones(len(kept)), (codes[kept], kept)), (count, len(codes)))
+    return multiply(sp.kron(sp.eye_array(rows), summing, format="csr"), values.flatten()).reshape((rows, count))
 
 
 class _Squares(BatchedOp):
