@@ -182,6 +182,14 @@ def test_a_process_is_found_from_scattered_starts(dataset):
     close(fitted["mean"].mean(), births.low.mean(), 0.02)
 
 
+@pytest.mark.parametrize("rare", [30, 3000])
+def test_many_rows_have_the_estimate_of_their_counts(rare):
+    """The search starts from a few of the rows, in which a rare level may be absent or separated."""
+    counts = pd.DataFrame({"x": [0, 0, 1, 1], "z": [0, 1, 0, 1], "n": [150_000, 60_000, rare, 2]})
+    estimate = bl.model("z ~ x", counts.loc[counts.index.repeat(counts.n)], "bernoulli").mle()
+    close(estimate.summary().loc["x", ["estimate", "se"]], [np.log(2 / rare / 0.4), np.sqrt((1 / counts.n).sum())])
+
+
 def test_student_t_against_scipy(mixed):
     estimate = bl.model("y ~ 1", mixed, "student_t").mle()
     found = optimize.minimize(lambda p: -stats.t.logpdf(mixed.y, p[2], *p[:2]).sum(), [0, 1, 5], method="Nelder-Mead")

@@ -145,7 +145,8 @@ class Problem:
             triangle *= np.sign(triangle.diagonal())[:, None]
         rotation = solve_triangular(triangle, np.eye(self.size))
         volume = np.log(np.abs(rotation.diagonal())).sum()
-        return replace(self, design=self.design @ rotation, to_reported=self.to_reported @ rotation, log_volume=volume)
+        design = (rotation.T @ self.design.T).T  # stored by column, which weighted products read faster
+        return replace(self, design=design, to_reported=self.to_reported @ rotation, log_volume=volume)
 
     @property
     def centers(self) -> np.ndarray:

@@ -1,5 +1,8 @@
 """Models with no latent terms and no closed form: GLMs, the multinomial and Cox's, by Newton's method."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve
 
@@ -7,13 +10,16 @@ from bayeslm.classical.chart import Chart, Natural
 from bayeslm.classical.newton import Objective, differences, maximise
 from bayeslm.classical.optimum import Optimum, Uncertainty, sandwich, wald_label
 from bayeslm.classical.problem import NoEstimateError, Problem
-from bayeslm.classical.surfaces import Expansion, Surface
+from bayeslm.classical.surfaces import Expansion, RowSurface, Surface
 from bayeslm.classical.units import Units
 from bayeslm.families.log_link import Gamma
 from bayeslm.numerics.matrices import dense
 from bayeslm.priors.parameters import Values
 
 MOST_STEPS = 200
+# With more rows than this, the search starts from the fit to one row in `THINNING`.
+MANY_ROWS = 200_000
+THINNING = 31
 
 
 def newton(problem: Problem, surface: Surface, values: Values, weights: np.ndarray) -> tuple[np.ndarray, list[float]]:
@@ -75,6 +81,10 @@ class Regression(Optimum):
         self.method = "maximum likelihood" if surface.by_row else "maximum partial likelihood"
         self.chart = Chart([Natural(parameter) for parameter in problem.likelihood.parameters])
         self.weights, self.x, self._spread = problem.start(), self.chart.start, np.zeros((0, 0))
+        if isinstance(surface, RowSurface) and len(problem.design) > MANY_ROWS and problem.size:
+            few = replace(problem, design=problem.design[::THINNING].copy(), offset=problem.offset[::THINNING])
+            with suppress(NoEstimateError):  # a rare level may be separated in these rows alone
+                self.weights = newton(few, surface.thinned(THINNING), self.own, self.weights)[0]
         gains = [np.zeros(1)]
         for turn in range(MOST_STEPS):
             if problem.size:

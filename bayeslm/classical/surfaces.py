@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -84,6 +85,12 @@ def _derivatives(family: RowFamily, function: RowFunction, expected: bool) -> Pr
 
 class RowSurface(Surface):
     likelihood: RowLikelihood
+
+    def thinned(self, step: int) -> "RowSurface":
+        """For expansions in every `step`-th row."""
+        likelihood = copy(self.likelihood)
+        likelihood.columns = [column[::step] for column in likelihood.columns]
+        return RowSurface(likelihood, self.counts[::step])
 
     def expand(self, eta: np.ndarray, values: Values, expected: bool = False) -> Expansion:
         likelihood, counts = self.likelihood, self.counts
