@@ -145,4 +145,7 @@ class Binomial(Bernoulli):
 
     def describe(self, formula: Formula, frame: Frame) -> list[str]:
         successes, failures = formula.response.arguments
-        return [f"{successes} ~ Binomial({successes} + ({failures}), p), {self.link}(p) = eta", f"Event: {successes}"]
+        return [
+            f"{successes} ~ Binomial(n, p), {self.link}(p) = eta",
+            f"Event: {successes}; the rest of the n trials: {failures}",
+        ]

@@ -45,6 +45,7 @@ class Diagnostics:
 
     @property
     def verdict(self) -> str:
+        excused = (self.pareto_k or 0) > PARETO_K_LIMIT and (self.largest_weight or np.inf) < HARMLESS_WEIGHT
         figures = [
             f"{label} {value:{style}}"
             for label, value, style in [
@@ -54,7 +55,7 @@ class Diagnostics:
                 ("divergences", None if self.bfmi is None else self.divergences, "d"),
                 ("BFMI", self.bfmi, ".2f"),
                 ("Pareto k", self.pareto_k, ".2f"),
-                ("largest weight over their mean", self.largest_weight, ".1f"),
+                ("harmless, as the largest weight over their mean is", self.largest_weight if excused else None, ".1f"),
             ]
             if value is not None
         ]

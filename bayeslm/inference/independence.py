@@ -50,7 +50,7 @@ class Sampler:
             self.proposal = replace(refitted, efficiency=efficiency, defensive=min(2 * refitted.defensive, 0.4))
         # Extra steps are worth as much work as each kept draw costs anyway.
         fixed = SPARE_WORK / (request.chains * request.draws) + target.expansion.cost
-        affordable = fixed // (target.density.cost + 100 + 20 * target.size)
+        affordable = 1 + fixed // (target.density.cost + 100 + 20 * target.size)
         thinning = int(max(1, round(0.55 / efficiency), min(np.ceil(2.2 / efficiency), affordable)))
         thinning *= effort.thinning
         burn = 15 * thinning
