@@ -20,6 +20,7 @@ MODELS = [
     ("ar1h", "arm / id", "(week | id)"),
     ("sp_exp", "id", "(time || id) + (1 | site)"),
     ("ar1", "id", "(0 + treated | id) + (1 | rater)"),
+    ("ar1", "id", "(week | id) + (x | clinic) + (1 | site)"),
     ("cs", "id", "(0 + week | id)"),
     ("us", "arm / id", "(1 | clinic)"),
     ("toep", "id", "(x | clinic)"),
@@ -88,6 +89,7 @@ def test_density_and_effects_are_those_of_the_dense_normal(monkeypatch, structur
     [
         "y ~ x + ar1(visit | id) + (week | id)",
         "y ~ x + sp_exp(time | id) + (1 | id) + (1 | site)",
+        "y ~ x + ar1(visit | id) + (1 | id) + (0 + week | clinic)",
         "y ~ x + us(visit | id) + (1 | clinic)",
         "cbind(y, time) ~ x + (1 | id)",
     ],
@@ -113,6 +115,10 @@ def test_a_fit_agrees_with_one_that_samples_the_effects(monkeypatch):
     monkeypatch.setattr(routes, "build_target", partial(build_target, integrate=False))
     sampled = model.fit(seed=2).summary(effects=True)
     assert_means_agree(folded, sampled["mean"], sampled["mcse"])
+
+
+def test_hundreds_of_clinics_above_the_subjects_are_integrated_out():
+    assert build_target(specified("ar1", "id", "(1 | id) + (1 | clinic)", study(600))).size == 4
 
 
 def test_the_work_of_a_draw_does_not_grow_with_the_subjects():

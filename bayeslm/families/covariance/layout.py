@@ -88,6 +88,12 @@ def first_alike(sizes: np.ndarray, *columns: np.ndarray) -> np.ndarray:
     return np.array([firsts.setdefault(table[first:last].tobytes(), run) for run, (first, last) in enumerate(edges)])
 
 
+def leading_rows(sizes: np.ndarray, twins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Given `first_alike`, the rows of the runs that stand for the others, and each row's counterpart among them."""
+    starts = np.cumsum(sizes) - sizes
+    return np.unique(np.arange(sizes.sum()) + np.repeat(starts[twins] - starts, sizes), return_inverse=True)
+
+
 def split_by(codes: np.ndarray) -> list[np.ndarray]:
     """The positions of each of the codes 0, 1, ..."""
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])

@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from bayeslm.errors import BayesLMError
 from bayeslm.families.base import CorrelatedLikelihood, Family, Observed, Working
-from bayeslm.families.covariance.layout import Layout, Pattern, first_alike, split_by
+from bayeslm.families.covariance.layout import Layout, Pattern, first_alike, leading_rows, split_by
 from bayeslm.families.covariance.precision import Inverse, Precision, SerialPrecision, SweptPrecision
 from bayeslm.families.covariance.structures import Arm, Structure, Unstructured
 from bayeslm.formula import Frame
@@ -122,10 +122,7 @@ class SubjectLikelihood(CorrelatedLikelihood):
         columns, order = columns[self.present], self.layout.order
         layout = self.layout[order]
         sizes = np.bincount(layout.subject)
-        starts, twins = np.cumsum(sizes) - sizes, first_alike(sizes, layout.arm, layout.visit, columns[order])
-        leading, kinds = np.unique(
-            np.arange(len(order)) + (starts[twins] - starts)[layout.subject], return_inverse=True
-        )
+        leading, kinds = leading_rows(sizes, first_alike(sizes, layout.arm, layout.visit, columns[order]))
         return self._precision.solve(columns, order[leading], self._inverse(symbols)), kinds[np.argsort(order)]
 
     def log_determinant(self, symbols: Symbols) -> TensorVariable:
