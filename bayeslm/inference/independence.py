@@ -34,7 +34,9 @@ class Sampler:
             # A high efficiency can be luck, and a low one a tail just found, so later fits win close calls.
             if efficiency > 0.7 * self.proposal.efficiency:
                 self.proposal = replace(proposal, efficiency=efficiency)
-            if efficiency > 0.75 or (trial >= 2 and not gained) or (trial and efficiency < 0.02):
+            # A scale's skew hardly shows in the efficiency, but chains stick in its tail: it gets two refits.
+            good = efficiency > 0.75 and (trial >= 2 or not proposal.wide or weights.max() * count < 1.5)
+            if good or (trial >= 2 and not gained) or (trial and efficiency < 0.02):
                 break
             proposal, count = proposal.refitted(points, weights), max(count, min(25 * target.size, 1500), 600)
 
