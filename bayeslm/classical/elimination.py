@@ -12,8 +12,8 @@ from scipy.linalg import block_diag, cho_solve, solve_triangular
 
 from bayeslm.classical.problem import check_dense_size
 from bayeslm.classical.surfaces import Expansion
-from bayeslm.factory.conditional import Tiers
 from bayeslm.factory.start import expanded_factor
+from bayeslm.factory.tiers import Tiers
 from bayeslm.numerics.matrices import Matrix, compact, dense
 from bayeslm.terms.base import Latent
 

@@ -25,9 +25,11 @@ from bayeslm.classical.residuals import residual_pieces
 from bayeslm.classical.starts import latent_pieces, search
 from bayeslm.classical.surfaces import by_rows
 from bayeslm.classical.units import Units
-from bayeslm.factory.conditional import Conditional, Products, Tiers
-from bayeslm.families.base import CorrelatedLikelihood
-from bayeslm.numerics.matrices import dense, gram
+from bayeslm.factory.conditional import Conditional, Products
+from bayeslm.factory.folding import FoldedConditional, folded_tiers
+from bayeslm.factory.tiers import Tiers
+from bayeslm.families.covariance.likelihood import SubjectLikelihood
+from bayeslm.numerics.matrices import gram
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.program import Program
 from bayeslm.numerics.rules import BatchedOp
@@ -93,21 +95,22 @@ class Marginal(Optimum):
 
     def _eliminate(self, base: np.ndarray) -> Conditional:
         problem, likelihood, symbols = self.problem, self.problem.likelihood, self.chart.symbols
-        correlated = isinstance(likelihood, CorrelatedLikelihood)
-        tiers = Tiers.split(problem.latents, problem.size, np.inf, blocks=not correlated, nest=True)
-        size = problem.size + sum(latent.size for latent in tiers.dense)
-        check_dense_size(size)
-        columns, one = [problem.design, *(latent.basis for latent in tiers.dense)], pt.as_tensor(np.ones(1))
-        if isinstance(likelihood, CorrelatedLikelihood):
-            stacked = np.column_stack([*map(dense, columns), likelihood.residuals(base)])
-            products = Products.of_matrix(likelihood.cross_products(stacked, symbols), size, one)
+        if isinstance(likelihood, SubjectLikelihood):
+            tiers = folded_tiers(likelihood, problem.latents, problem.size, np.inf)
         else:
-            _, score, information = likelihood.working(base)
-            residual, precision = [(score / information)[:, None]], likelihood.precision(symbols)
-            products = Products.of_independent_rows(
-                columns, tiers.blocked, residual, one, information, precision, tiers.outer
-            )
-        return Conditional(tiers, symbols, products, np.zeros(problem.size), np.zeros((problem.size, problem.size)))
+            tiers = Tiers.split(problem.latents, problem.size, np.inf, nest=True)
+        check_dense_size(problem.size + sum(latent.size for latent in tiers.dense))
+        columns, one = [problem.design, *(latent.basis for latent in tiers.dense)], pt.as_tensor(np.ones(1))
+        flat = np.zeros(problem.size), np.zeros((problem.size, problem.size))
+        if isinstance(likelihood, SubjectLikelihood):
+            residual = [likelihood.residuals(base)[:, None]]
+            return FoldedConditional(likelihood, tiers, symbols, columns, residual, one, *flat)
+        _, score, information = likelihood.working(base)
+        residual, precision = [(score / information)[:, None]], likelihood.precision(symbols)
+        products = Products.of_independent_rows(
+            columns, tiers.blocked, residual, one, information, precision, tiers.outer
+        )
+        return Conditional(tiers, symbols, products, *flat)
 
     def _objective(self) -> Objective:
         problem, conditional, x = self.problem, self._conditional, self.chart.x
