@@ -125,3 +125,16 @@ def test_the_work_of_a_draw_does_not_grow_with_the_subjects():
     few, many = (build_target(specified("ar1", "id", "(week | id)", study(count))) for count in (1000, 4000))
     assert many.size == 5
     assert many.density.cost < 1.5 * few.density.cost
+
+
+def test_reml_is_the_same_with_and_without_folding(monkeypatch):
+    data = study().assign(y=lambda d: d.y / (1 + d.week) + 2 * np.sin(7 * d.id) + 2 * np.cos(5 * d.clinic))
+    model, found = bl.model("y ~ x + ar1(visit | id) + (1 | id) + (1 | clinic)", data), []
+    for size in (0, np.inf):
+        fold_from(monkeypatch, size)
+        estimate = model.mle()
+        found.append(
+            [table.select_dtypes("number") for table in (estimate.summary(effects=True), estimate.predict(data))]
+        )
+    for folded, dense in zip(*found, strict=True):
+        np.testing.assert_allclose(folded, dense, rtol=1e-4, atol=1e-6)
