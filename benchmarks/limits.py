@@ -37,6 +37,10 @@ def interaction(order: int) -> Arguments:
     return f"y ~ {datasets.predictors(order).replace('+', '*')}", datasets.regression(2000, order)
 
 
+def unstructured(visits: int) -> Arguments:
+    return "y ~ arm + us(visit | id)", datasets.trial(500, visits)
+
+
 def serial(visits: int) -> Arguments:
     data = datasets.trial(20, visits)
     return "y ~ arm + ar1(visit | id)", data.assign(visit=data.visit.cat.codes)
@@ -75,7 +79,8 @@ LIMITS = {
     "knots": Limit("knots", lambda n: (f"wave ~ s(x0, k={n})", rows(5000)), 100, 201),
     "exact-process": Limit("inputs", lambda n: ("wave ~ gp(x0, method='exact')", rows(n)), 500, 1001),
     "process-inputs": Limit("inputs", inputs, 10, 21),
-    "visits": Limit("visits", lambda n: ("y ~ arm + us(visit | id)", datasets.trial(500, n)), 40, 51),
+    "visits-20": Limit("visits", unstructured, 20, 51),
+    "visits": Limit("visits", unstructured, 40, 51),
     "series": Limit("visits", serial, 100, 1001),
     "arms": Limit("arms", arms, 20, 21),
     "group-effects": Limit("effects a level", slopes, 10, 51),
