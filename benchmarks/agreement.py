@@ -35,8 +35,7 @@ def compare(name: str) -> str:
 
 
 if __name__ == "__main__":
-    print(
-        "| Data | Quantities | RMS gap of means, in Monte Carlo errors | Largest gap | Ratio of SDs |\n|---|---|---|---|---|"
-    )
+    print("| Data | Quantities | RMS gap of means, in Monte Carlo errors | Largest gap | Ratio of SDs |")
+    print("|---|---|---|---|---|")
     for chosen in sys.argv[1:] or MODELS:
         print(compare(chosen), flush=True)

@@ -32,7 +32,9 @@ def as_family(given: Family | str) -> Family:
         raise BayesLMError(f"A family is text such as 'poisson', or a bayeslm.families object, not {given!r}.")
     call = parse_call(given)
     if call.name not in FAMILIES:
-        raise BayesLMError(f"Unknown family {call.name!r}. {suggest(call.name, list(FAMILIES))}")
+        # Other packages' names for this one are closer in spelling to "binomial".
+        meant = "negative_binomial" if call.name.lower().startswith(("neg", "nbinom")) else call.name
+        raise BayesLMError(f"Unknown family {call.name!r}. {suggest(meant, list(FAMILIES))}")
     options = sorted(fields(FAMILIES[call.name]), key=lambda option: option.kw_only is True)
     names = [option.name for option in options]
     chosen = dict(zip(names, call.args, strict=False)) | call.kwargs
