@@ -1,114 +1,65 @@
-"""Time every call that a user makes around a fit, and the command line from start to exit."""
+"""Time every call that a user makes around a fit, and the command line from start to exit.
+
+Seconds are in bold where a call after the fit took longer than both the fit and one second, and a dash marks a call
+that the family refuses.
+"""
 
 import argparse
 import sys
-from dataclasses import dataclass
 
 from benchmarks import datasets, process
 from benchmarks.options import common_parser
-from benchmarks.process import Record
 from benchmarks.report import Report, figure, verdict
+from benchmarks.step_cases import CASES
 
-STEPS = [
-    "build",
-    "fit",
-    "summary",
-    "summary_effects",
-    "predict",
-    "contrast",
-    "sensitivity",
-    "with_priors",
-    "loo",
-    "mle",
-    "report",
-    "save",
-    "load",
-]
-UNBUDGETED = {"build", "fit", "with_priors", "report"}
+BUDGETED = ["summary", "predict", "contrast", "sensitivity", "loo", "mle", "save", "load"]
+STEPS = ["build", "fit", *BUDGETED, "with_priors", "report"]
 QUICK_ROWS = 2000
-
-
-@dataclass(frozen=True)
-class Case:
-    data: datasets.Loader
-    formula: str
-    factor: str  # for the contrast
-    priors: dict[str, str]  # for the swap
-    budgets: dict[str, float]  # seconds, in place of the rule: no slower than the fit or one second
-
-
-CASES = {
-    "small": Case(
-        datasets.Public("nlme", "Orthodont"),
-        "distance ~ age + Sex + (age | Subject)",
-        "Sex",
-        {"age": "Normal(0.5, 0.2)"},
-        {"sensitivity": 0.5, "with_priors": 0.2},
-    ),
-    "large": Case(
-        datasets.chem97,
-        "score ~ gcsecnt + gender + (1 | school) + (1 | lea)",
-        "gender",
-        {"gcsecnt": "Normal(2, 0.5)"},
-        {},
-    ),
+# The command's arguments, and its goal in seconds.
+COMMANDS = {
+    "command-linear": (["fit", "models/linear.toml"], None),
+    "command-trial-report": (["fit", "models/repeated_measures.toml", "--report", "{folder}/trial.html"], 15),
 }
 
 
-def show(report: Report, name: str, record: Record, budget: float | None) -> None:
-    goal = f"{figure(budget)} s: {verdict(record['seconds'] <= budget)}" if budget else ""
-    report.row({"case": name, **record}, name, record["step"], record["seconds"], record["peak_mb"], goal)
+def run_calls(name: str, report: Report, options: argparse.Namespace) -> None:
+    """The calls in one process, as in a script."""
+    case, folder = CASES[name], options.work / "steps" / name
+    data = case.data(folder)
+    data = data.sample(min(len(data), QUICK_ROWS), random_state=0) if options.quick else data
+    job = {"data": datasets.write(data, folder / "data.csv"), "steps": STEPS, "chains": 4, "draws": 1000}
+    job |= {"formula": case.formula, "family": case.family, "priors": case.priors, "factor": case.factor}
+    outcome = process.run(process.python_worker(sys.executable, "steps"), job, folder, options.cores, options.time_limit)
+    seconds = {record["step"]: record.get("seconds") for record in outcome.records}
+    budget = max((seconds.get("build") or 0) + (seconds.get("fit") or 0), 1)
+    cells = [
+        "-" if value is None else f"**{value:.2f}**" if step in BUDGETED and value > budget else f"{value:.2f}"
+        for step, value in seconds.items()
+    ]
+    note = {"error": outcome.error} if outcome.error else {}
+    report.row({"case": name, **seconds, **note}, name, f"{len(data):,}", *cells)
 
 
-def show_failure(report: Report, name: str, step: str, error: str) -> None:
-    report.row({"case": name, "step": step, "error": error}, name, step)
-
-
-def run_calls(name: str, data_file: str, report: Report, options: argparse.Namespace) -> None:
-    """The calls in one process, as in a script. After a failure, a new process takes the calls that are left."""
-    case, remaining, fit_seconds = CASES[name], list(STEPS), 0.0
-    job = {"data": data_file, "formula": case.formula, "factor": case.factor, "priors": case.priors}
-    job |= {"chains": 4, "draws": 1000}
-    worker, folder = process.python_worker(sys.executable, "steps"), options.work / "steps" / name
-    while remaining:
-        outcome = process.run(worker, job | {"steps": remaining}, folder, options.cores, options.time_limit)
-        for record in outcome.records:
-            step = remaining.pop(0)
-            fit_seconds += record["seconds"] if step in ("build", "fit") else 0
-            show(report, name, record, case.budgets.get(step, None if step in UNBUDGETED else max(fit_seconds, 1)))
-        if outcome.error and remaining:
-            failed = remaining.pop(0)
-            show_failure(report, name, failed, outcome.error)
-            if failed in ("build", "fit"):
-                return
-
-
-def run_command(
-    name: str, arguments: list[str], report: Report, options: argparse.Namespace, budget: float | None = None
-) -> None:
-    worker, folder = process.python_worker(sys.executable, "command"), options.work / "steps" / name
-    outcome = process.run(worker, {"arguments": arguments}, folder, options.cores, options.time_limit)
-    if outcome.error:
-        show_failure(report, name, "command line", outcome.error)
-    else:
-        show(report, name, {"step": "command line", "seconds": outcome.wall_seconds, **outcome.records[0]}, budget)
+def run_command(name: str, report: Report, options: argparse.Namespace) -> None:
+    (arguments, goal), folder = COMMANDS[name], options.work / "steps" / name
+    job = {"arguments": [argument.format(folder=folder) for argument in arguments]}
+    outcome = process.run(process.python_worker(sys.executable, "command"), job, folder, options.cores, options.time_limit)
+    record = {"case": name, "seconds": outcome.wall_seconds} | ({"error": outcome.error} if outcome.error else {})
+    met = f"{figure(goal)} s: {verdict(outcome.wall_seconds <= goal)}" if goal else ""
+    report.row(record, f"`bayeslm {' '.join(arguments).replace('{folder}/', '')}`", outcome.wall_seconds, met)
 
 
 def main() -> None:
-    names = [*CASES, "trial-report"]
-    options = common_parser(__doc__, names).parse_args()
+    options = common_parser(__doc__, [*CASES, *COMMANDS]).parse_args()
     report = Report(options)
-    report.table("Model", "Step", "Seconds", "Peak MB so far", "Goal", "Note")
-    for name in options.names or names:
-        folder = options.work / "steps" / name
-        if name == "trial-report":
-            arguments = ["fit", "models/repeated_measures.toml", "--report", str(folder / "trial.html")]
-            run_command(name, arguments, report, options, budget=15)
-            continue
-        data = CASES[name].data(folder)
-        data_file = datasets.write(data.head(QUICK_ROWS) if options.quick else data, folder / "data.csv")
-        run_calls(name, data_file, report, options)
-        run_command(name, ["fit", CASES[name].formula, "--data", data_file, "--seed", "1"], report, options)
+    for known, columns, run in [
+        (CASES, ["Model", "Rows", *STEPS, "Note"], run_calls),
+        (COMMANDS, ["Command", "Seconds, start to exit", "Goal"], run_command),
+    ]:
+        if names := [name for name in options.names or known if name in known]:
+            report.table(*columns)
+        for name in names:
+            run(name, report, options)
 
 
 if __name__ == "__main__":
