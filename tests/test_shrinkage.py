@@ -130,3 +130,13 @@ def test_prior_draws_follow_the_stated_scales(small):
 def test_bad_shrinkage_is_refused(small, priors, message):
     with pytest.raises(bl.BayesLMError, match=message):
         bl.model("y ~ x + z", small, priors=priors)
+
+
+def test_with_more_predictors_than_rows_the_density_holds_as_sigma_vanishes():
+    rng = np.random.default_rng(5)
+    data = pd.DataFrame(rng.normal(size=(20, 51)), columns=["y", *(f"x{i}" for i in range(50))])
+    target = build_target(bl.model(f"y ~ {' + '.join(data.columns[1:])}", data, priors={"coef": "Lasso()"}).spec)
+    points = np.zeros((2, target.size))
+    points[:, 0] = -8, -12
+    # The likelihood no longer depends on sigma, which leaves the Jacobian of log(sigma).
+    assert np.diff(target.log_density(points)).item() == pytest.approx(-4, abs=0.01)

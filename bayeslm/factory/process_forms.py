@@ -77,14 +77,16 @@ class _RowForm:
         factor, order, rank, _ = dpstrf(square / np.outer(lengths, lengths), tol=1e-12)
         root = np.triu(factor[:rank])[:, np.argsort(order)] * lengths
         self._sd = process.factor(symbols)[0, 0] * np.ones(process.size)
-        self._root = root * (pt.sqrt(products.precision) * self._sd)
+        self._to_rows, self._root_precision = np.linalg.pinv((root / lengths).T) / lengths, pt.sqrt(products.precision)
+        self._root = root * (self._root_precision * self._sd)
         self._cholesky, self._rank = pt.linalg.cholesky(np.eye(rank) + self._root @ self._root.T), rank
         self.log_determinant = 2 * pt.log(pt.diagonal(self._cholesky)).sum()
 
     def explained(self, coupling: TensorVariable) -> TensorVariable:
-        scaled = self._sd[:, None] * coupling
-        whitened = pt.linalg.solve_triangular(self._cholesky, self._root @ scaled, lower=True)
-        return scaled.T @ scaled - whitened.T @ whitened
+        # In the rows' space, since Woodbury's difference loses every digit as sigma nears 0, which it can here.
+        readings = self._to_rows @ coupling / self._root_precision
+        whitened = pt.linalg.solve_triangular(self._cholesky, readings, lower=True)
+        return readings.T @ readings - whitened.T @ whitened
 
     def draw(self, products: TensorVariable, first: TensorVariable, second: TensorVariable) -> TensorVariable:
         right = self._sd * products + first + second[: self._rank] @ self._root

@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 from pytensor.tensor import TensorVariable
-from scipy.special import gammaln, log_softmax, softmax
+from scipy.special import gammaln, log_softmax
 
 from bayeslm.errors import BayesLMError
 from bayeslm.families.base import Family, Likelihood, MeanParameter, Observed, Working
@@ -100,7 +100,11 @@ class MultinomialLikelihood(Likelihood):
             pm.Potential("repeated_rows", (self.weights - 1) * pm.logp(response, observed, warn_rvs=False))
 
     def mean(self, eta: np.ndarray, values: Values) -> np.ndarray:
-        return softmax(_with_baseline(eta), axis=0)
+        odds = _with_baseline(eta)  # in place from here: predictions spend most of their time on this
+        odds -= odds.max(axis=0)
+        np.exp(odds, out=odds)
+        odds /= odds.sum(axis=0)
+        return odds
 
     def simulate(self, eta: np.ndarray, values: Values, frame: Frame, rng: np.random.Generator) -> np.ndarray:
         labelled = self.formula.response.function is None

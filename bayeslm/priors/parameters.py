@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 from scipy.special import logit
 
-from bayeslm.priors.book import POSITIVE, PriorBook
+from bayeslm.priors.book import POSITIVE, REAL, PriorBook
 from bayeslm.priors.prior import Prior, joint_log_density
 
 # Parameters and weights by key: symbolic for one draw, or arrays with the draw as their first axis.
@@ -24,6 +25,25 @@ def variable_name(name: str) -> str:
     if name in ("chain", "draw", "row"):  # these name dimensions
         return f"{name}_"
     return name.replace("/", "\N{DIVISION SLASH}").replace("::", "\N{PROPORTION}")
+
+
+class _InUnits(Transform):
+    """PyMC jitters each start by up to 1, which strands a chain unless 1 is a modest step for that coefficient."""
+
+    name = "scaled"
+    ndim_supp = 0
+
+    def __init__(self, unit: float) -> None:
+        self.unit = np.float64(unit)
+
+    def forward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        return value / self.unit
+
+    def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        return value * self.unit
+
+    def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        return pt.zeros_like(value) + np.log(self.unit)
 
 
 class Parameter(ABC):
@@ -102,9 +122,13 @@ class Scalars(Parameter):
         if self.hidden:
             return self._shaped(self.priors[0].declare(variable_name(self.key), shape=len(self.priors)))
         values = []
-        for name, prior in zip(self.names, self.priors, strict=True):
+        for name, prior, spread in zip(
+            self.names, self.priors, np.broadcast_to(self.spread, len(self.names)), strict=True
+        ):
             if prior.name == "Fixed":
                 values.append(pm.Deterministic(variable_name(name), pt.as_tensor(prior["value"] ** (1 / prior.power))))
+            elif prior.support == REAL:
+                values.append(prior.declare(variable_name(name), default_transform=_InUnits(spread)))
             elif prior.power == 1:
                 values.append(prior.declare(variable_name(name)))
             else:

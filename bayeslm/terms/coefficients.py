@@ -183,9 +183,8 @@ class Coefficients:
         return np.flatnonzero(own)
 
     def _plain_parameter(self) -> Scalars:
-        return Scalars(
-            "coef:plain", [self.stated_names[i] for i in self._plain], [self.priors[i] for i in self._plain], 0
-        )
+        names, priors = ([items[i] for i in self._plain] for items in (self.stated_names, self.priors))
+        return Scalars("coef:plain", names, priors, 0, [self.defaults[i]["sigma"] / 10 for i in self._plain])
 
     def declare(self, symbols: Symbols) -> TensorVariable:
         """Add the coefficients to the current PyMC model, and return the stated ones."""
