@@ -128,7 +128,7 @@ def judge(run: Run, reported: Mapping[str, np.ndarray], leading: int) -> Verdict
         problems.append(
             f"{name} has only {min(bulk, tail):.0f} effective draws; {ESS_NEEDED} are needed. Ask for more draws."
         )
-    slow = unmixed or min(bulk, tail) < min(ESS_NEEDED, total / 4)
+    slow = unmixed or min(bulk, tail) < min(ESS_NEEDED, total / 2)
 
     mixing_problems, divergences, bfmi, k, largest = len(problems), 0, None, None, None
     if run.statistics:
