@@ -29,7 +29,9 @@ def run_calls(name: str, report: Report, options: argparse.Namespace) -> None:
     data = data.sample(min(len(data), QUICK_ROWS), random_state=0) if options.quick else data
     job = {"data": datasets.write(data, folder / "data.csv"), "steps": STEPS, "chains": 4, "draws": 1000}
     job |= {"formula": case.formula, "family": case.family, "priors": case.priors, "factor": case.factor}
-    outcome = process.run(process.python_worker(sys.executable, "steps"), job, folder, options.cores, options.time_limit)
+    outcome = process.run(
+        process.python_worker(sys.executable, "steps"), job, folder, options.cores, options.time_limit
+    )
     seconds = {record["step"]: record.get("seconds") for record in outcome.records}
     budget = max((seconds.get("build") or 0) + (seconds.get("fit") or 0), 1)
     cells = [
@@ -43,7 +45,9 @@ def run_calls(name: str, report: Report, options: argparse.Namespace) -> None:
 def run_command(name: str, report: Report, options: argparse.Namespace) -> None:
     (arguments, goal), folder = COMMANDS[name], options.work / "steps" / name
     job = {"arguments": [argument.format(folder=folder) for argument in arguments]}
-    outcome = process.run(process.python_worker(sys.executable, "command"), job, folder, options.cores, options.time_limit)
+    outcome = process.run(
+        process.python_worker(sys.executable, "command"), job, folder, options.cores, options.time_limit
+    )
     record = {"case": name, "seconds": outcome.wall_seconds} | ({"error": outcome.error} if outcome.error else {})
     met = f"{figure(goal)} s: {verdict(outcome.wall_seconds <= goal)}" if goal else ""
     report.row(record, f"`bayeslm {' '.join(arguments).replace('{folder}/', '')}`", outcome.wall_seconds, met)

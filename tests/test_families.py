@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytensor
 import pytest
 from scipy import special, stats
 
@@ -182,3 +183,21 @@ def test_the_event_is_the_same_however_it_is_coded(data):
 def test_bad_responses_and_families_are_named(formula, family, message, data):
     with pytest.raises(bl.BayesLMError, match=message):
         bl.model(formula, data, family)
+
+
+@pytest.mark.parametrize("size", [1, 300])
+def test_the_logistic_kernel_matches_scipy_even_where_exp_overflows(size):
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=5003), "g": rng.integers(30, size=5003), "z": rng.random(5003) < 0.3}
+    spec = bl.model("z ~ x + offset(x**2) + (1 | g)", data, "bernoulli").spec
+    values = {"beta": size * rng.normal(size=(70, 2)), "u": rng.normal(size=(70, 30))}
+
+    def graph(symbols):
+        total = spec.likelihood.log_density(Predictor(spec.offset, spec.bases, list(symbols.values())), symbols)
+        return [total, *pytensor.grad(total, list(symbols.values()))]
+
+    total, *gradients = on_draws(graph, values)
+    eta = spec.offset + values["beta"] @ spec.bases[0].T + values["u"][:, data["g"]]
+    np.testing.assert_allclose(total, special.log_expit(np.where(data["z"], eta, -eta)).sum(axis=1))
+    for gradient, basis in zip(gradients, spec.bases, strict=True):
+        np.testing.assert_allclose(gradient, (data["z"] - special.expit(eta)) @ basis, atol=1e-8)

@@ -215,7 +215,11 @@ class _Builder:
             curvature = self.precision * pt.as_tensor(information @ columns[0] ** 2)
             return DiagonalConditional(products, curvature, mean, prior.diagonal())
         parts = tiers, self.symbols, products, mean, prior
-        return ProcessConditional(self.process, *parts) if exact and self.process else Conditional(*parts)
+        return (
+            ProcessConditional(self.process, *parts)
+            if exact and self.process
+            else Conditional(*parts, invert=not exact)
+        )
 
 
 def _adapted(working: Working, tiers: Tiers, escapes: np.ndarray | None) -> Working:

@@ -19,6 +19,7 @@ from pytensor.tensor import TensorVariable
 
 from bayeslm.factory.levels import Blocks, LevelConditional, joined_factor
 from bayeslm.factory.tiers import Tiers, joined_basis, size_of
+from bayeslm.numerics.inverse_factor import inverse_factor
 from bayeslm.numerics.matrices import Matrix, block_gram, dense, multiply
 from bayeslm.priors.parameters import Symbols
 from bayeslm.terms.base import Latent
@@ -105,6 +106,7 @@ class Conditional:
     """The weights given `products`. The dense columns are the coefficients, then each of `tiers.dense`.
 
     The coefficients have the prior mean `mean` and precision matrix `prior`, which is zero where a prior is flat.
+    `invert` works with the inverse of `cholesky`, which is the faster where gradients of `draw` are needed.
 
     Attributes
     ----------
@@ -114,7 +116,9 @@ class Conditional:
     whitened : cholesky' times the dense tier's standardised conditional mean.
     """
 
-    def __init__(self, tiers: Tiers, symbols: Symbols, products: Products, mean: np.ndarray, prior: Any) -> None:
+    def __init__(
+        self, tiers: Tiers, symbols: Symbols, products: Products, mean: np.ndarray, prior: Any, invert: bool = False
+    ) -> None:
         self.tiers, self.products, self.mean, self.prior = tiers, products, mean, prior
         self.count = len(mean)
         self.dense_size, self.size = self.count + size_of(tiers.dense), self.count + tiers.eliminated
@@ -155,9 +159,15 @@ class Conditional:
             self.dense_precision = matrix + standard
             self.cholesky = pt.linalg.cholesky(self.dense_precision)
             right = vector + pt.concatenate([pulled, padding])
-            self.whitened = pt.linalg.solve_triangular(self.cholesky, right, lower=True, b_ndim=1)
+            self._inverse = inverse_factor(self.dense_precision, self.dense_size) if invert else None
+            own = np.diag_indices(self.dense_size)
+            if self._inverse is None:
+                self.whitened = pt.linalg.solve_triangular(self.cholesky, right, lower=True, b_ndim=1)
+                log_determinant = log_determinant + 2 * pt.log(self.cholesky[own]).sum()
+            else:
+                self.whitened = self._inverse @ right
+                log_determinant = log_determinant - 2 * pt.log(self._inverse[own]).sum()
             squares = squares + (mean * pulled).sum() - pt.square(self.whitened).sum()
-            log_determinant = log_determinant + 2 * pt.log(pt.diagonal(self.cholesky)).sum()
         self.squares, self.log_determinant = squares, log_determinant
 
     def _dense_factor(self, symbols: Symbols) -> tuple[TensorVariable | None, TensorVariable | None]:
@@ -179,7 +189,10 @@ class Conditional:
         latents: dict[str, TensorVariable] = {}
         if self.dense_size:
             right = self.whitened + noise[: self.dense_size]
-            standard = pt.linalg.solve_triangular(self.cholesky.T, right, lower=False, b_ndim=1)
+            if self._inverse is None:
+                standard = pt.linalg.solve_triangular(self.cholesky.T, right, lower=False, b_ndim=1)
+            else:
+                standard = right @ self._inverse
             weights = standard if self._scale is None else self._scale * standard
             weights = weights if self._factor is None else self._factor @ weights
             deviation = standard[: self.count] - self.mean

@@ -56,6 +56,10 @@ class Bernoulli(RowFamily):
     def _link(self) -> ProbabilityLink:
         return PROBABILITY_LINKS[self.link]
 
+    @property
+    def is_logistic(self) -> bool:
+        return (self.name, self.link) == ("bernoulli", "logit")
+
     @staticmethod
     def trials(columns: Any) -> np.ndarray:
         return columns[1] if len(columns) > 1 else np.ones(len(columns[0]))

@@ -39,6 +39,10 @@ class RowFamily(Family):
     def observe(self, data: Observed) -> Likelihood:
         return RowLikelihood(self, data)
 
+    @property
+    def is_logistic(self) -> bool:
+        return False
+
     @abstractmethod
     def read(self, formula: Formula, frame: Frame) -> list[np.ndarray]:
         """The checked response, then the known columns."""
@@ -133,7 +137,7 @@ def counts(frame: Frame, expression: str) -> np.ndarray:
 
 @cache
 def _row_function(family: RowFamily, columns: int, parameters: int) -> RowFunction:
-    return RowFunction(family.kernel, columns, parameters)
+    return RowFunction(family.kernel, columns, parameters, family.is_logistic)
 
 
 @cache

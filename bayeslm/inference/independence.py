@@ -34,6 +34,9 @@ class Sampler:
             # A high efficiency can be luck, and a low one a tail just found, so later fits win close calls.
             if efficiency > 0.7 * self.proposal.efficiency:
                 self.proposal = replace(proposal, efficiency=efficiency)
+            # Where even heavy tails leave the weights this even, they are nearly all that is wrong with the proposal.
+            if trial == 0 and efficiency > 0.88 and not proposal.wide:
+                self.proposal = self.proposal.lightened()
             # A scale's skew hardly shows in the efficiency, but chains stick in its tail: it gets two refits.
             good = efficiency > 0.75 and (trial >= 2 or not proposal.wide or weights.max() * count < 1.5)
             if good or (trial >= 2 and not gained) or (trial and efficiency < 0.02):

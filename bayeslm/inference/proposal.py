@@ -122,6 +122,10 @@ class Proposal:
             proposal = replace(proposal, components=components, shares=_floored(owned.sum(axis=1)))
         return proposal
 
+    def lightened(self) -> "Proposal":
+        """With nearly normal tails, but for the defensive share."""
+        return replace(self, components=[replace(part, freedom=6 * part.freedom) for part in self.components])
+
     def _split(self, points: np.ndarray, weights: np.ndarray) -> "Proposal":
         """Add a component in the long tail of each of the most skewed coordinates."""
         deviations = points - weights @ points

@@ -18,14 +18,20 @@ from bayeslm.numerics.threads import map_threads
 
 # Rows times draws in one block. A few such arrays fit in a core's own cache, which halves the time.
 BLOCK_ROWS = 2048
-BLOCK_ELEMENTS = 2**15
+BLOCK_ELEMENTS = 2**16
 BLOCKS_A_THREAD = 6
 
 
 class RowFunction:
-    """A scalar function f(eta, *columns, *parameters) and its derivatives, on arrays that broadcast."""
+    """A scalar function f(eta, *columns, *parameters) and its derivatives, on arrays that broadcast.
 
-    def __init__(self, function: Callable[..., TensorVariable], columns: int, parameters: int) -> None:
+    `is_logistic` says that it is y * eta - log(1 + exp(eta)), whose sum has a kernel of its own.
+    """
+
+    def __init__(
+        self, function: Callable[..., TensorVariable], columns: int, parameters: int, is_logistic: bool = False
+    ) -> None:
+        self.is_logistic = is_logistic
         self.inputs = [pt.dscalar() for _ in range(1 + columns + parameters)]
         self.output = function(*self.inputs)
         self._varying = [self.inputs[0], *self.inputs[1 + columns :]]
@@ -66,7 +72,8 @@ class Predictor:
     ) -> TensorVariable:
         """sum_i counts_i f(eta_i, columns_i, parameters), in blocks, with no array of rows by draws."""
         pairs = sorted(zip(self.bases, self.weights, strict=True), key=lambda pair: sp.issparse(pair[0]))
-        rows = _Rows(function, self.offset, [basis for basis, _ in pairs], counts, columns)
+        kind = _LogisticRows if function.is_logistic and (counts == 1).all() else _Rows
+        rows = kind(function, self.offset, [basis for basis, _ in pairs], counts, columns)
         vectors = [*(weights for _, weights in pairs), *(pt.atleast_1d(value) for value in parameters)]
         return _RowSum(rows)(pt.concatenate([pt.zeros(0), *vectors]))
 
@@ -112,8 +119,8 @@ class _Rows:
 
     def evaluate(self, vectors: np.ndarray, gradient: bool) -> np.ndarray:
         if len(vectors) > self.draws:
-            parts = np.array_split(vectors, -(-len(vectors) // self.draws))
-            return np.concatenate([self.evaluate(part, gradient) for part in parts])
+            parts = (vectors[first : first + self.draws] for first in range(0, len(vectors), self.draws))
+            return np.concatenate([_Rows.evaluate(self, part, gradient) for part in parts])
         shares = [self.blocks[first : first + BLOCKS_A_THREAD] for first in range(0, len(self.blocks), BLOCKS_A_THREAD)]
         worthwhile = len(shares) > 1 and len(vectors) > 4
         return reduce(np.add, map_threads(lambda blocks: self._total(blocks, vectors, gradient), shares, worthwhile))
@@ -139,6 +146,54 @@ class _Rows:
             for position, slope in enumerate(others, self.width):
                 total[:, position] += np.broadcast_to(slope, eta.shape) @ block.counts
         return total
+
+
+class _LogisticRows(_Rows):
+    """The commonest large model, about twice as fast: y enters only through W'y, and eight rows share a logarithm."""
+
+    @cached_property
+    def _linear(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """W'y, W'1 and the offset's product with y."""
+        ends = np.zeros((2, self.width + 1))
+        for block in self.blocks:
+            sides = np.array([block.columns[0], block.counts])
+            ends[:, [*range(self.dense_width), -1]] += sides @ block.dense.T
+            if block.transposed is not None:
+                ends[:, self.dense_width : -1] += (block.transposed @ sides.T).T
+        return ends[0, :-1], ends[1, :-1], ends[0, -1]
+
+    def evaluate(self, vectors: np.ndarray, gradient: bool) -> np.ndarray:
+        successes, rows, constant = self._linear
+        return super().evaluate(vectors, gradient) + (successes - rows if gradient else vectors @ successes + constant)
+
+    def _total(self, blocks: Sequence[_Block], vectors: np.ndarray, gradient: bool) -> np.ndarray:
+        """The sum of -log(1 + exp(eta)), or W' / (1 + exp(eta))."""
+        count = len(vectors)
+        dense = np.vstack([vectors[:, : self.dense_width].T, np.ones(count)])
+        sparse = np.ascontiguousarray(vectors[:, self.dense_width :].T)
+        total = np.zeros((self.width, count) if gradient else count)
+
+        def predictor(block: _Block) -> np.ndarray:
+            eta = block.dense.T @ dense
+            return eta if block.sparse is None else np.add(eta, block.sparse @ sparse, out=eta)
+
+        with np.errstate(over="ignore"):
+            for block in blocks:
+                work = predictor(block)
+                np.exp(work, out=work)
+                work += 1
+                if gradient:
+                    np.reciprocal(work, out=work)
+                    total[: self.dense_width] += block.dense[:-1] @ work
+                    if block.transposed is not None:
+                        total[self.dense_width :] += block.transposed @ work
+                    continue
+                whole = len(work) // 8 * 8
+                logs = np.log(work[:whole].reshape(8, -1, count).prod(axis=0)).sum(axis=0) + np.log(work[whole:]).sum(
+                    axis=0
+                )
+                total -= logs if np.isfinite(logs).all() else np.logaddexp(0, predictor(block)).sum(axis=0)
+        return total.T
 
 
 class _RowSum(BatchedOp):
