@@ -183,7 +183,7 @@ class Coefficients:
         return np.flatnonzero(own)
 
     def _plain_parameter(self) -> Scalars:
-        names, priors = ([items[i] for i in self._plain] for items in (self.stated_names, self.priors))
+        names, priors = [self.stated_names[i] for i in self._plain], [self.priors[i] for i in self._plain]
         return Scalars("coef:plain", names, priors, 0, [self.defaults[i]["sigma"] / 10 for i in self._plain])
 
     def declare(self, symbols: Symbols) -> TensorVariable:
