@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import bayeslm as bl
 from bayeslm.factory.collapsed import build_target
+from bayeslm.numerics.matrices import distinct_rows
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.program import on_draws
 from bayeslm.terms.base import Population
@@ -201,3 +202,35 @@ def test_the_logistic_kernel_matches_scipy_even_where_exp_overflows(size):
     np.testing.assert_allclose(total, special.log_expit(np.where(data["z"], eta, -eta)).sum(axis=1))
     for gradient, basis in zip(gradients, spec.bases, strict=True):
         np.testing.assert_allclose(gradient, (data["z"] - special.expit(eta)) @ basis, atol=1e-8)
+
+
+@pytest.mark.parametrize("size", [1, 300])
+@pytest.mark.parametrize("distinct", [7, 4000])
+def test_the_multinomial_kernel_matches_scipy_with_weights_and_repeated_rows(size, distinct):
+    rng = np.random.default_rng(0)
+    data = {"x": rng.integers(distinct, size=4001) / distinct, "g": rng.integers(9, size=4001)}
+    data |= {"k": rng.choice([*"abc"], 4001), "w": rng.integers(1, 4, 4001)}
+    spec = bl.model("k ~ x + (1 | g)", data, "multinomial", weights="w").spec
+    values = {str(i): size * rng.normal(size=(40, basis.shape[1])) for i, basis in enumerate(spec.bases)}
+
+    def graph(symbols):
+        total = spec.likelihood.log_density(Predictor(spec.offset, spec.bases, list(symbols.values())), symbols)
+        return [total, *pytensor.grad(total, list(symbols.values()))]
+
+    total, *gradients = on_draws(graph, values)
+    eta = sum(weights @ basis.T for weights, basis in zip(values.values(), spec.bases, strict=True))
+    logs = special.log_softmax(np.pad(eta.reshape(40, 2, -1), [(0, 0), (1, 0), (0, 0)]), axis=1)
+    chosen = data["k"] == np.array([*"abc"])[:, None]
+    np.testing.assert_allclose(total, (chosen * logs).sum(axis=1) @ data["w"])
+    score = (data["w"] * (chosen - np.exp(logs))[:, 1:]).reshape(40, -1)
+    for gradient, basis in zip(gradients, spec.bases, strict=True):
+        np.testing.assert_allclose(gradient, score @ basis, atol=1e-8)
+
+
+def test_rows_are_merged_only_where_they_are_equal():
+    column = np.tile([1.0, 2.0, 3.0], 20)[:, None]
+    kept, codes = distinct_rows([column, 2 * column])
+    assert len(kept) == 3
+    np.testing.assert_array_equal(column[kept[codes]], column)
+    # Beside the first column, the second is lost in rounding.
+    assert distinct_rows([1e20 * column, np.arange(60.0)[:, None]]) is None

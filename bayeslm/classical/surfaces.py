@@ -17,7 +17,7 @@ from bayeslm.families.multinomial import MultinomialLikelihood
 from bayeslm.families.risk_sets import RiskSets
 from bayeslm.families.rows import RowFamily, RowLikelihood
 from bayeslm.numerics.matrices import Matrix, dense, gram
-from bayeslm.numerics.predictor import BLOCK_ELEMENTS, RowFunction
+from bayeslm.numerics.row_sums import BLOCK_ELEMENTS, RowFunction
 from bayeslm.numerics.program import Program
 from bayeslm.priors.parameters import Values
 

@@ -14,6 +14,7 @@ from bayeslm.families.base import Likelihood, MeanParameter, Observed
 from bayeslm.families.links import PROBABILITY_LINKS, ProbabilityLink
 from bayeslm.families.rows import RowFamily, RowLikelihood, checked, counts
 from bayeslm.formula import Formula, Frame
+from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.program import on_draws
 from bayeslm.priors.book import PriorBook
 from bayeslm.priors.parameters import scalar
@@ -56,10 +57,6 @@ class Bernoulli(RowFamily):
     def _link(self) -> ProbabilityLink:
         return PROBABILITY_LINKS[self.link]
 
-    @property
-    def is_logistic(self) -> bool:
-        return (self.name, self.link) == ("bernoulli", "logit")
-
     @staticmethod
     def trials(columns: Any) -> np.ndarray:
         return columns[1] if len(columns) > 1 else np.ones(len(columns[0]))
@@ -77,6 +74,12 @@ class Bernoulli(RowFamily):
 
     def kernel(self, eta: TensorVariable, *arguments: TensorVariable) -> TensorVariable:
         return self._link.bernoulli(eta, *arguments)
+
+    def summed(self, likelihood: RowLikelihood, predictor: Predictor, *parameters: TensorVariable) -> TensorVariable:
+        if self.link != "logit":
+            return super().summed(likelihood, predictor)
+        weights, columns = likelihood.weights, likelihood.columns
+        return predictor.logistic(weights * columns[0], weights * self.trials(columns))
 
     def expected_information(self, eta: TensorVariable, *arguments: TensorVariable) -> TensorVariable:
         return self._link.information(eta)

@@ -16,7 +16,8 @@ from bayeslm.errors import BayesLMError
 from bayeslm.families.adjustable import Adjustable, Quadratic, Reference, Sandwich
 from bayeslm.families.base import Family, Observed, Working
 from bayeslm.formula import Formula, Frame
-from bayeslm.numerics.predictor import Predictor, RowFunction
+from bayeslm.numerics.predictor import Predictor
+from bayeslm.numerics.row_sums import RowFunction
 from bayeslm.priors.parameters import Symbols, Values
 
 

@@ -7,7 +7,6 @@ from typing import ClassVar
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.gradient import disconnected_grad
 from pytensor.tensor import TensorVariable
 from scipy.special import gammaln, log_softmax
 
@@ -76,12 +75,8 @@ class MultinomialLikelihood(Likelihood):
         return self.classes
 
     def log_density(self, predictor: Predictor, symbols: Symbols) -> TensorVariable:
-        eta = predictor.eta.reshape(self.counts[1:].shape)
-        # The value does not depend on the shift, which only prevents overflow.
-        shift = disconnected_grad(pt.maximum(eta.max(axis=0), 0.0))
-        log_total = shift + pt.log(pt.exp(-shift) + pt.exp(eta - shift).sum(axis=0))
-        linear = (self.counts[1:] * self.weights * eta).sum()
-        return linear - (self.trials * self.weights * log_total).sum() + self.weights @ self.constants
+        total = predictor.logistic((self.weights * self.counts[1:]).ravel(), self.weights * self.trials)
+        return total + self.weights @ self.constants
 
     def working(self, eta: np.ndarray) -> Working:
         logs = log_softmax(_with_baseline(eta.reshape(self.counts[1:].shape)), axis=0)
@@ -107,13 +102,18 @@ class MultinomialLikelihood(Likelihood):
         return odds
 
     def simulate(self, eta: np.ndarray, values: Values, frame: Frame, rng: np.random.Generator) -> np.ndarray:
-        labelled = self.formula.response.function is None
-        trials = 1 if labelled else self.family.read(self.formula, frame)[0].sum(axis=0).astype(int)[:, None]
-        return np.moveaxis(rng.multinomial(trials, np.moveaxis(self.mean(eta, values), 0, -1)), -1, 0).astype(float)
+        p = self.mean(eta, values)
+        if self.formula.response.function is None:  # one trial: the class in whose share a uniform falls
+            chosen = (p[:-1].cumsum(axis=0) <= rng.random(p.shape[1:])).sum(axis=0)
+            return (np.arange(len(p))[:, None, None] == chosen).astype(float)
+        trials = self.family.read(self.formula, frame)[0].sum(axis=0).astype(int)[:, None]
+        return np.moveaxis(rng.multinomial(trials, np.moveaxis(p, 0, -1)), -1, 0).astype(float)
 
     def pointwise(self, eta: np.ndarray, values: Values, rows: np.ndarray) -> np.ndarray:
-        logs = log_softmax(_with_baseline(eta), axis=0)
-        return (self.counts[:, rows, None] * logs).sum(axis=0) + self.constants[rows, None]
+        shift = np.maximum(eta.max(axis=0), 0)
+        log_total = shift + np.log(np.exp(-shift) + np.exp(eta - shift).sum(axis=0))
+        linear = np.einsum("kn,kns->ns", self.counts[1:, rows], eta)
+        return linear - self.trials[rows, None] * log_total + self.constants[rows, None]
 
     def mean_parameter(self, book: PriorBook) -> MeanParameter | None:
         if book.find("p") is None:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,8 +17,9 @@ from pytensor.tensor import TensorVariable
 from bayeslm.errors import BayesLMError
 from bayeslm.families.base import Family, Likelihood, MeanParameter, Observed, Working
 from bayeslm.formula import Formula, Frame
-from bayeslm.numerics.predictor import Predictor, RowFunction
+from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.program import Program
+from bayeslm.numerics.row_sums import RowFunction
 from bayeslm.priors.book import PriorBook
 from bayeslm.priors.parameters import Scalars, Symbols, Values
 from bayeslm.priors.scale import Scale
@@ -39,10 +40,6 @@ class RowFamily(Family):
     def observe(self, data: Observed) -> Likelihood:
         return RowLikelihood(self, data)
 
-    @property
-    def is_logistic(self) -> bool:
-        return False
-
     @abstractmethod
     def read(self, formula: Formula, frame: Frame) -> list[np.ndarray]:
         """The checked response, then the known columns."""
@@ -61,6 +58,10 @@ class RowFamily(Family):
     @abstractmethod
     def draw(self, rng: np.random.Generator, mean: np.ndarray, *arguments: np.ndarray) -> np.ndarray:
         """Responses, given the known columns and the parameters."""
+
+    def summed(self, likelihood: "RowLikelihood", predictor: Predictor, *parameters: TensorVariable) -> TensorVariable:
+        """The sum of `kernel` over the rows, with their frequency weights."""
+        return predictor.sum_rows(likelihood.function, likelihood.weights, likelihood.columns, parameters)
 
     def known(self, formula: Formula, frame: Frame) -> list[np.ndarray]:
         """The columns after the response, which simulating new rows needs."""
@@ -137,7 +138,7 @@ def counts(frame: Frame, expression: str) -> np.ndarray:
 
 @cache
 def _row_function(family: RowFamily, columns: int, parameters: int) -> RowFunction:
-    return RowFunction(family.kernel, columns, parameters, family.is_logistic)
+    return RowFunction(family.kernel, columns, parameters)
 
 
 @cache
@@ -146,9 +147,9 @@ def _working(family: RowFamily, function: RowFunction) -> Program:
 
 
 @cache
-def _pointwise(family: RowFamily, function: RowFunction) -> Program:
+def _normaliser(family: RowFamily, function: RowFunction) -> Program | None:
     normaliser = family.normaliser(*function.inputs[1:])
-    return Program(function.inputs, [function.output if normaliser is None else function.output + normaliser])
+    return None if normaliser is None else Program(function.inputs[1:], [normaliser])
 
 
 @cache
@@ -184,17 +185,12 @@ class RowLikelihood(Likelihood):
         return [values[parameter.key] for parameter in self.parameters]
 
     def log_density(self, predictor: Predictor, symbols: Symbols) -> TensorVariable:
-        total = predictor.sum_rows(self.function, self.weights, self.columns, self.own(symbols))
-        distinct, codes = self._distinct
+        total = self.family.summed(self, predictor, *self.own(symbols))
+        codes, distinct = pd.factorize(self.columns[0])
         normaliser = self.family.normaliser(pt.as_tensor(distinct), *self.own(symbols))
         if normaliser is not None:
             total += (np.bincount(codes, self.weights) * normaliser).sum()
         return total + self.weights @ self.constants
-
-    @cached_property
-    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
-        codes, distinct = pd.factorize(self.columns[0])
-        return distinct, codes
 
     def working(self, eta: np.ndarray) -> Working:
         value, score, information = _working(self.family, self.function).run(eta, *self.columns, *self.starts)
@@ -224,8 +220,11 @@ class RowLikelihood(Likelihood):
 
     def pointwise(self, eta: np.ndarray, values: Values, rows: np.ndarray) -> np.ndarray:
         columns = [column[rows, None] for column in self.columns]
-        density = _pointwise(self.family, self.function).run(eta[0], *columns, *self.own(values))[0]
-        return density + self.constants[rows, None]
+        density = self.function.value.run(eta[0], *columns, *self.own(values))[0] + self.constants[rows, None]
+        if (normaliser := _normaliser(self.family, self.function)) is not None:
+            distinct, codes = np.unique(self.columns[0][rows], return_inverse=True)
+            density += normaliser.run(distinct[:, None], *self.own(values))[0][codes]
+        return density
 
     def residual_variance(self, values: Values) -> Any:
         return self.family.residual_variance(self, *self.own(values))

@@ -15,6 +15,7 @@ from bayeslm.inference.run import Effort, Request, Run
 WINDOWS = (12, 20, 24, 24)
 SETTLING = 20
 MOST_STEPS = 128
+LARGEST_STEP = 1.0
 DIVERGENCE = 1000.0
 
 
@@ -39,16 +40,18 @@ class _Ensemble:
         steps = int(np.clip(round(length / self.step_size), 1, most_steps))
         size = self.step_size * self.rng.uniform(0.75, 1.25, (count, 1))
         size *= np.where(self.rng.random((count, 1)) < 0.05, 0.3, 1.0)
+        # With these in place of size and size / 2, a leapfrog step is an exact rotation of a standard normal.
+        drift, kick = np.sin(size), np.tan(size / 2)
         momentum = self.rng.standard_normal(self.points.shape)
         energy = np.einsum("ij,ij->i", momentum, momentum) / 2 - self.heights
         with np.errstate(all="ignore"):
-            momentum += size / 2 * metric.pull_back(self.gradients)
-            points = self.points + size * metric.spread(momentum)
+            momentum += kick * metric.pull_back(self.gradients)
+            points = self.points + drift * metric.spread(momentum)
             for _ in range(steps - 1):
-                momentum += size * metric.pull_back(self.target.gradient(points))
-                points += size * metric.spread(momentum)
+                momentum += 2 * kick * metric.pull_back(self.target.gradient(points))
+                points += drift * metric.spread(momentum)
             heights, gradients = self.target.log_density_and_gradient(points)
-            momentum += size / 2 * metric.pull_back(gradients)
+            momentum += kick * metric.pull_back(gradients)
             error = np.einsum("ij,ij->i", momentum, momentum) / 2 - heights - energy
         error[np.isnan(error)] = np.inf
         moved = self.rng.standard_exponential(count) > error
@@ -69,7 +72,7 @@ class _Ensemble:
             record = self.move(most_steps)
             # A divergence counts as several rejections: it marks a region that this step cannot enter.
             shortfall = record["acceptance_rate"].mean() - acceptance - 4 * record["diverging"].mean()
-            self.step_size = min(self.step_size * np.exp(gain * max(shortfall, -0.5)), self.length)
+            self.step_size = min(self.step_size * np.exp(gain * max(shortfall, -0.5)), LARGEST_STEP)
             accepted += record["acceptance_rate"] / iterations
             visited.append(self.points)
         stuck, moving = accepted < 0.15, np.flatnonzero(accepted >= 0.15)

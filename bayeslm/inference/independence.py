@@ -7,12 +7,15 @@ from scipy.special import softmax
 
 from bayeslm.factory.target import Target
 from bayeslm.inference.laplace import Approximation
-from bayeslm.inference.proposal import Proposal
+from bayeslm.inference.proposal import SPLIT_SIZE, Proposal
 from bayeslm.inference.run import Effort, Request, Run
 
+# Below this share of effective proposals, Hamiltonian moves are both cheaper and safer.
+EFFICIENCY_NEEDED = 0.2
 # Work that is not worth saving: about a twentieth of a second.
 SPARE_WORK = 6e7
-TRIALS = 5
+# A curved posterior in few dimensions can take several trials to be found at all, and is cheap to try.
+TRIALS, TRIALS_IF_SMALL = 5, 10
 
 
 class Sampler:
@@ -23,8 +26,10 @@ class Sampler:
         self._last: tuple[np.ndarray, np.ndarray] | None = None
         self.proposal = proposal = Proposal.at(modes, target.leading)
         count = int(np.clip(SPARE_WORK / 4 / target.density.cost, 300, 2000))
-        for trial in range(TRIALS):
-            request.progress.show("Fitting a proposal", trial, TRIALS)
+        small = target.size <= SPLIT_SIZE
+        trials = TRIALS_IF_SMALL if small else TRIALS
+        for trial in range(trials):
+            request.progress.show("Fitting a proposal", trial, trials)
             points, log_weights = self._weighted(proposal, count)
             if not np.isfinite(log_weights).any():
                 break
@@ -39,7 +44,8 @@ class Sampler:
                 self.proposal = self.proposal.lightened()
             # A scale's skew hardly shows in the efficiency, but chains stick in its tail: it gets two refits.
             good = efficiency > 0.75 and (trial >= 2 or not proposal.wide or weights.max() * count < 1.5)
-            if good or (trial >= 2 and not gained) or (trial and efficiency < 0.02):
+            stalled = (trial >= 2 and not gained) or (trial > 0 and efficiency < 0.02)
+            if good or (stalled and not (small and efficiency < 2 * EFFICIENCY_NEEDED)):
                 break
             proposal, count = proposal.refitted(points, weights), max(count, min(25 * target.size, 1500), 600)
 

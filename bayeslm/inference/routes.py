@@ -25,8 +25,6 @@ from bayeslm.numerics.threads import use_cores
 from bayeslm.priors.parameters import Values
 
 METHODS = ("auto", "exact", "batch", "nuts")
-# Below this share of effective proposals, Hamiltonian moves are both cheaper and safer.
-EFFICIENCY_NEEDED = 0.2
 # A sampler is not run again once it has spent this much work, about half a minute, and thrice its first run's.
 MENDING_WORK = 3e10
 # A standardised weight this far out at the mode shows that the coordinates were made at a poor first guess.
@@ -145,7 +143,7 @@ class _Attempts:
         target, request, passed = self.target, self.request, False
         if method != "nuts" and has_full_curvature(target):
             sampler = independence.Sampler(target, modes, request)
-            if sampler.proposal.efficiency >= EFFICIENCY_NEEDED:
+            if sampler.proposal.efficiency >= independence.EFFICIENCY_NEEDED:
                 # A refitted proposal cannot follow a funnel among many weights; a second run would pass only by luck.
                 refittable = target.size <= max(SPLIT_SIZE, target.leading)
                 passed = self._mend("batch", sampler.run, tries=3 if refittable else 1)

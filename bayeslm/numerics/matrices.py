@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 import scipy.sparse as sp
 from pytensor.graph.basic import Apply
@@ -45,6 +46,18 @@ def block_gram(left: Sequence[Matrix], right: Sequence[Matrix], weights: np.ndar
     if all(isinstance(block, np.ndarray) for row in blocks for block in row):
         return np.block(blocks)
     return compact(sp.block_array([[sp.coo_array(block) for block in row] for row in blocks], format="csr"))
+
+
+def distinct_rows(parts: Sequence[Matrix]) -> tuple[np.ndarray, np.ndarray] | None:
+    """For matrices side by side, a row of each kind and every row's kind. None unless that saves a third of them."""
+    rng = np.random.default_rng(0)
+    codes, keys = pd.factorize(sum(part @ rng.standard_normal(part.shape[1]) for part in parts), use_na_sentinel=False)
+    if len(keys) > len(codes) * 2 / 3:
+        return None
+    kept = np.empty(len(keys), int)
+    kept[codes] = np.arange(len(codes))
+    # Rounding can give different rows one key.
+    return None if any((part[kept[codes]] != part).sum() for part in parts) else (kept, codes)
 
 
 class _Multiply(BatchedOp):
