@@ -6,6 +6,7 @@ from bayeslm.formula.factors import Factor, level_label
 from bayeslm.formula.frame import Frame
 from bayeslm.formula.parser import SPECIALS, Formula, GroupSpec, Response, Special, crossed_parts, parse_formula
 from bayeslm.formula.syntax import display
+from bayeslm.formula.transforms import weighted_quantiles
 
 __all__ = [
     "SPECIALS",
@@ -21,4 +22,5 @@ __all__ = [
     "display",
     "level_label",
     "parse_formula",
+    "weighted_quantiles",
 ]

@@ -14,11 +14,10 @@ from bayeslm.formula import factors, values
 from bayeslm.formula.algebra import Terms
 from bayeslm.formula.coding import Columns, Value, build_columns, count_columns, find_empty_cells
 from bayeslm.formula.factors import Factor, Labels
-from bayeslm.formula.syntax import Span, display
+from bayeslm.formula.rows import find_column, row_name, usable_rows
+from bayeslm.formula.syntax import bare_name, display, factor_call
 from bayeslm.formula.transforms import Basis, NotFinite, Transforms, check_design_size, require_finite
 from bayeslm.tables import read_table
-
-_FACTOR_FUNCTIONS = ("C", "factor", "as.factor", "relevel")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,30 +60,13 @@ class Frame:
         """The rows of ``table`` that have every variable, a positive weight, and all of one set in ``any_of``."""
         if weights is not None and not isinstance(weights, str):
             raise BayesLMError(f"weights must be the name of a column, not {type(weights).__name__}.")
-        needed = dict.fromkeys([*variables, *([] if weights is None else [weights])])
-        used = list(dict.fromkeys([*(name for names in any_of for name in names), *needed]))
-        columns = {name: _find_column(table, name) for name in used}
-        source = table.iloc[:, [table.columns.get_loc(name) for name in used]].copy()
-        keep = np.ones(len(source), dtype=bool)
-        absent = {name: values.is_missing(column) for name, column in columns.items()}
-        missing = {name: int(gaps.sum()) for name, gaps in absent.items() if gaps.any()}
-        for name in needed:
-            keep &= ~absent[name]
-        if any_of:
-            keep &= ~np.all([np.any([absent[name] for name in names], axis=0) for names in any_of], axis=0)
-        counts = np.ones(len(source))
-        if weights is not None and keep.any():
-            counts[keep] = _frequencies(columns[weights][keep])
-        kept = np.flatnonzero(keep & (counts > 0))
-        if not len(kept):
-            causes = [f"'{name}' is missing in {count:,}" for name, count in missing.items()]
-            causes += ["the weights are 0"] * bool(keep.any())
-            raise BayesLMError(f"The data have no usable rows out of {len(source):,}. {'; '.join(causes)}".strip())
+        needed = list(dict.fromkeys([*variables, *([] if weights is None else [weights])]))
+        source, kept, counts, missing = usable_rows(table, needed, weights, any_of)
         rows = source if len(kept) == len(source) else source.iloc[kept]
-        frame = cls(rows, source, kept, counts[kept], missing, {} if memory is None else memory)
+        frame = cls(rows, source, kept, counts, missing, {} if memory is None else memory)
         for name in needed:
             if frame._kind(name) == "number":
-                frame._column(name)
+                frame.values_of(name)
         return frame
 
     def new(self, data: Any) -> "Frame":
@@ -127,9 +109,9 @@ class Frame:
     def is_numeric(self, expression: str) -> bool:
         """False for text, categorical and true-or-false values and for ``C(...)``."""
         expression = self._as_expression(expression)
-        if (name := _bare_name(expression)) is not None:
+        if (name := bare_name(expression)) is not None:
             return self._kind(name) in values.NUMERIC_KINDS
-        if _factor_call(expression):
+        if factor_call(expression):
             return False
 
         def decide() -> bool:
@@ -141,18 +123,18 @@ class Frame:
     def numeric(self, expression: str) -> np.ndarray:
         """One finite float a row, with true and false as 1 and 0 and dates as days."""
         expression = self._as_expression(expression)
-        value = None if _factor_call(expression) else self._evaluate(expression)
+        value = None if factor_call(expression) else self._evaluate(expression)
         if isinstance(value, Basis):
             raise BayesLMError(f"{expression} gives several columns, where one is needed.")
         if value is None or value.dtype.kind not in "biuf":
             self._check_text(expression)
             example = shorten(self._factor((expression,)).levels[0])
             raise BayesLMError(f"{display(expression)} must hold numbers, but holds categories such as '{example}'.")
-        return value.astype(float, copy=False)
+        return np.require(value, float, "W")  # a bare column is a read-only view of the table
 
     def partly_numeric(self, expression: str) -> np.ndarray:
         """``numeric``, with NaN in the rows that lack one of the expression's columns."""
-        columns = [_find_column(self.table, name) for name in names_in(self._as_expression(expression))]
+        columns = [find_column(self.table, name) for name in names_in(self._as_expression(expression))]
         rows = np.flatnonzero(~np.any([values.is_missing(column) for column in columns], axis=0))
         result = np.full(len(self), np.nan)
         if len(rows):
@@ -160,9 +142,22 @@ class Frame:
             result[rows] = present.numeric(expression)
         return result
 
-    def values_of(self, name: str) -> pd.Series:
+    def values_of(self, name: str, as_labels: bool = False) -> pd.Series:
         """A data column, checked and in a plain type."""
-        return self._column(name)
+        column = find_column(self.table, name)
+        for position in np.flatnonzero(values.is_missing(column))[:1]:
+            raise BayesLMError(
+                f"Column '{name}' is missing in {row_name(self.index, position)}. Fill it in or drop the row."
+            )
+        if as_labels and self._kind(name) == "number" and column.dtype.kind in "OU":
+            return column  # "308" names the level 308, and no float could hold the longest identifiers
+        column = values.as_kind(column, self._kind(name))
+        if column.dtype.kind == "f":
+            for position in np.flatnonzero(np.isinf(column.to_numpy()))[:1]:
+                raise BayesLMError(
+                    f"Column '{name}' is infinite in {row_name(self.index, position)}. Correct it or drop the row."
+                )
+        return column
 
     def has(self, expression: str) -> bool:
         """Whether these rows have the columns that an expression needs."""
@@ -174,11 +169,11 @@ class Frame:
         The order is "stated" by numbers, dates, an ordered categorical or ``C(x, levels=...)``.
         """
         expression = self._as_expression(expression)
-        if call := _factor_call(expression):
+        if call := factor_call(expression):
             if isinstance(levels := call[1].get("levels"), list):
                 return list(dict.fromkeys(map(factors.level_label, levels))), "stated"
             return self.all_levels(call[0])
-        if (name := _bare_name(expression)) is None:
+        if (name := bare_name(expression)) is None:
             return list(self.factor(expression).levels), "stated" if self.is_numeric(expression) else "text"
         column, kind = self._origin.source[name], self._kind(name)
         if isinstance(column.dtype, pd.CategoricalDtype):
@@ -186,9 +181,8 @@ class Frame:
             stated = kind == "ordered" or declared.dtype.kind in "iufMm"
             return list(map(factors.level_label, declared)), "stated" if stated else "categories"
         distinct = column[~values.is_missing(column)].drop_duplicates()
-        return list(
-            factors.observed(name, values.as_kind(distinct, kind)).levels
-        ), "text" if kind == "text" else "stated"
+        levels = factors.observed(name, values.as_kind(distinct, kind)).levels
+        return list(levels), "text" if kind == "text" else "stated"
 
     def factor(self, *expressions: str, unseen: Literal["error", "extend"] = "error") -> Factor:
         """An expression as a factor, or the observed combinations of several.
@@ -202,7 +196,7 @@ class Frame:
         for position in np.flatnonzero(factor.codes >= factor.known)[:1]:
             level = factor.levels[factor.codes[position]]
             raise BayesLMError(
-                f"{factor.name} is '{shorten(level)}' in {_row(self.index, position)}, "
+                f"{factor.name} is '{shorten(level)}' in {row_name(self.index, position)}, "
                 f"a level that the model was not fitted to. {suggest(level, known)}"
             )
         return replace(factor, levels=known)
@@ -235,9 +229,9 @@ class Frame:
         """The data columns that ``terms`` treat as categorical, each with its values in level order."""
         coded_as: dict[str, str] = {}
         for expression in terms.expressions:
-            call = _factor_call(expression)
+            call = factor_call(expression)
             for name in names_in(expression):
-                if call and _bare_name(call[0]) == name:
+                if call and bare_name(call[0]) == name:
                     coded_as[name] = expression
                 elif self._kind(name) not in values.NUMERIC_KINDS:
                     coded_as.setdefault(name, quote_name(name))
@@ -267,30 +261,14 @@ class Frame:
 
     def _kind(self, name: str) -> values.Kind:
         home = self._origin if name in self._origin.table.columns else self
-        return self.recall(f"kind:{name}", lambda: values.kind_of(_find_column(home.table, name)))
-
-    def _column(self, name: str, as_labels: bool = False) -> pd.Series:
-        column = _find_column(self.table, name)
-        for position in np.flatnonzero(values.is_missing(column))[:1]:
-            raise BayesLMError(
-                f"Column '{name}' is missing in {_row(self.index, position)}. Fill it in or drop the row."
-            )
-        if as_labels and self._kind(name) == "number" and column.dtype.kind in "OU":
-            return column  # "308" names the level 308, and no float could hold the longest identifiers
-        column = values.as_kind(column, self._kind(name))
-        if column.dtype.kind == "f":
-            for position in np.flatnonzero(np.isinf(column.to_numpy()))[:1]:
-                raise BayesLMError(
-                    f"Column '{name}' is infinite in {_row(self.index, position)}. Correct it or drop the row."
-                )
-        return column
+        return self.recall(f"kind:{name}", lambda: values.kind_of(find_column(home.table, name)))
 
     def _lookup(self, name: str) -> np.ndarray | Labels:
         kind = self._kind(name)
         if kind in values.NUMERIC_KINDS:
-            return values.as_numbers(self._column(name))
+            return values.as_numbers(self.values_of(name))
         if kind == "bool":
-            return self._column(name).to_numpy()
+            return self.values_of(name).to_numpy()
         return Labels(self._factor((quote_name(name),)), ordered=kind == "ordered")
 
     def _evaluate(self, expression: str) -> np.ndarray | Basis:
@@ -309,7 +287,7 @@ class Frame:
                 raise BayesLMError(f"{shorten(expression)} does not give one value a row.")
             array = np.asarray(value)
             if array.dtype.kind == "f":
-                top = np.abs(require_finite(array)).max(initial=0)
+                top = max(require_finite(array).max(initial=0), -array.min(initial=0))
                 if self.is_training and top and not 1 / limits.MAX_MAGNITUDE <= top <= limits.MAX_MAGNITUDE:
                     raise BayesLMError(
                         f"The largest value of {shorten(display(expression))} is {top:.0e} in size, but the limits are "
@@ -319,7 +297,7 @@ class Frame:
         except NotFinite as fault:
             inputs = ", ".join(f"{name} = {self.table[name].iloc[fault.position]}" for name in names_in(expression))
             raise BayesLMError(
-                f"{shorten(display(expression))} is not finite in {_row(self.index, fault.position)} "
+                f"{shorten(display(expression))} is not finite in {row_name(self.index, fault.position)} "
                 f"({shorten(inputs)}). Change the expression or drop the row."
             ) from None
 
@@ -341,9 +319,9 @@ class Frame:
         if len(expressions) > 1:
             return factors.crossed([self._factor((expression,)) for expression in expressions])
         (expression,) = expressions
-        if (name := _bare_name(expression)) is not None:
-            return factors.observed(name, self._column(name, as_labels=True))
-        if call := _factor_call(expression):
+        if (name := bare_name(expression)) is not None:
+            return factors.observed(name, self.values_of(name, as_labels=True))
+        if call := factor_call(expression):
             inner = replace(self._factor((call[0],)), name=display(expression))
             return factors.reordered(inner, call[1].get("levels"), call[1].get("ref"))
         value = self._evaluate(expression)
@@ -354,62 +332,14 @@ class Frame:
     def _level_values(self, name: str, expression: str) -> tuple[Any, ...]:
         factor = self.factor(expression)
         codes, first = np.unique(factor.codes, return_index=True)
-        found = dict(zip(codes.tolist(), self._column(name, as_labels=True).iloc[first].array, strict=True))
+        found = dict(zip(codes.tolist(), self.values_of(name, as_labels=True).iloc[first].array, strict=True))
         raw = [found.get(code, level) for code, level in enumerate(factor.levels)]
         return tuple(value.item() if isinstance(value, np.integer | np.float64 | np.bool_) else value for value in raw)
 
     def _check_text(self, expression: str) -> None:
-        name = _bare_name(expression)
+        name = bare_name(expression)
         if name is not None and self._kind(name) == "text":
             # The cell that made the column text may be in a dropped row.
             rows = self._origin.source if name in self._origin.source.columns else self.source
             values.refuse_numbers_as_text(name, factors.observed(name, rows[name].dropna()).levels)
             values.warn_of_lookalikes(name, self._factor((expression,)).levels)
-
-
-def _row(index: pd.Index, position: int | np.integer) -> str:
-    return f"the row with index {shorten(index[int(position)])}"
-
-
-def _find_column(table: pd.DataFrame, name: str) -> pd.Series:
-    if name not in table.columns:
-        hint = " The constant is np.pi." if name == "pi" else ""
-        raise BayesLMError(f"The data have no column '{shorten(name)}'.{hint} {suggest(name, table.columns)}")
-    column = table[name]
-    if isinstance(column, pd.DataFrame):
-        raise BayesLMError(f"The data have {column.shape[1]} columns named '{name}'. Rename all but one.")
-    return column
-
-
-def _frequencies(column: pd.Series) -> np.ndarray:
-    if values.kind_of(column) not in ("number", "bool"):
-        raise BayesLMError(f"The weights in column '{column.name}' must be numbers.")
-    counts = values.as_numbers(values.as_kind(column, "number"))
-    for position in np.flatnonzero(~np.isfinite(counts) | (counts < 0) | (counts != np.rint(counts)))[:1]:
-        raise BayesLMError(
-            f"Weights count repeated rows, so they are whole numbers of 0 or more, "
-            f"but '{column.name}' is {counts[position]} in {_row(column.index, position)}."
-        )
-    if counts.max() > limits.MAX_TOTAL_WEIGHT or counts.sum() > limits.MAX_TOTAL_WEIGHT:
-        raise BayesLMError(f"The weights in '{column.name}' add up past the limit of {limits.MAX_TOTAL_WEIGHT:,}.")
-    return counts
-
-
-def _bare_name(expression: str) -> str | None:
-    names = names_in(expression)
-    return names[0] if len(names) == 1 and expression in (names[0], f"`{names[0]}`") else None
-
-
-def _factor_call(expression: str) -> tuple[str, dict[str, Any]] | None:
-    """The inner expression and the options of ``C(x, ref=..., levels=...)``; None for anything else."""
-    span = Span.of(expression)
-    if span.function not in _FACTOR_FUNCTIONS:
-        return None
-    unnamed, named = span.arguments()
-    if len(unnamed) == 2 and span.function == "relevel":
-        named.setdefault("ref", unnamed.pop())
-    if "reference" in named and "ref" not in named:
-        named["ref"] = named.pop("reference")
-    if len(unnamed) != 1 or named.keys() - {"ref", "levels"} or any(names_in(v.written) for v in named.values()):
-        raise span.error("Write C(x), C(x, ref='level') or C(x, levels=['first', 'second']), with text in quotes")
-    return unnamed[0].text, {key: evaluate(value.written, str) for key, value in named.items()}

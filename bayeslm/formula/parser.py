@@ -65,9 +65,8 @@ class Formula:
     @property
     def variables(self) -> tuple[str, ...]:
         """Every data column that the formula names, the response's first."""
-        return tuple(
-            dict.fromkeys([*(name for y in self.response.arguments for name in names_in(y)), *self.predictors])
-        )
+        responses = [name for expression in self.response.arguments for name in names_in(expression)]
+        return tuple(dict.fromkeys([*responses, *self.predictors]))
 
     @property
     def predictors(self) -> tuple[str, ...]:

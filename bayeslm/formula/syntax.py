@@ -2,10 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from bayeslm import limits
 from bayeslm.errors import BayesLMError
-from bayeslm.expressions import Token, error_at, quote_name, tokenize
+from bayeslm.expressions import Token, error_at, evaluate, names_in, quote_name, tokenize
+
+_FACTOR_FUNCTIONS = ("C", "factor", "as.factor", "relevel")
 
 
 @dataclass(frozen=True)
@@ -69,9 +72,8 @@ class Span:
     @property
     def function(self) -> str | None:
         """The function's name, if the whole span is one call."""
-        return (
-            self.tokens[0].text if len(self) > 2 and self.tokens[0].kind == "name" and self[1:].is_bracketed else None
-        )
+        is_call = len(self) > 2 and self.tokens[0].kind == "name" and self[1:].is_bracketed
+        return self.tokens[0].text if is_call else None
 
     def arguments(self) -> tuple[list["Span"], dict[str, "Span"]]:
         """The unnamed and the named arguments of a call."""
@@ -97,3 +99,24 @@ class Span:
 def display(expression: str) -> str:
     """An expression as it appears in a parameter's name: without backticks."""
     return expression.replace("`", "")
+
+
+def bare_name(expression: str) -> str | None:
+    """The column, if the expression is nothing else."""
+    names = names_in(expression)
+    return names[0] if len(names) == 1 and expression in (names[0], f"`{names[0]}`") else None
+
+
+def factor_call(expression: str) -> tuple[str, dict[str, Any]] | None:
+    """The inner expression and the options of ``C(x, ref=..., levels=...)``; None for anything else."""
+    span = Span.of(expression)
+    if span.function not in _FACTOR_FUNCTIONS:
+        return None
+    unnamed, named = span.arguments()
+    if len(unnamed) == 2 and span.function == "relevel":
+        named.setdefault("ref", unnamed.pop())
+    if "reference" in named and "ref" not in named:
+        named["ref"] = named.pop("reference")
+    if len(unnamed) != 1 or named.keys() - {"ref", "levels"} or any(names_in(v.written) for v in named.values()):
+        raise span.error("Write C(x), C(x, ref='level') or C(x, levels=['first', 'second']), with text in quotes")
+    return unnamed[0].text, {key: evaluate(value.written, str) for key, value in named.items()}

@@ -34,11 +34,11 @@ def check_design_size(rows: int, columns: int, what: str) -> None:
         )
 
 
-def weighted_quantile(x: np.ndarray, weights: np.ndarray, probabilities: Any) -> np.ndarray:
+def weighted_quantiles(x: np.ndarray, weights: np.ndarray, probabilities: Any) -> np.ndarray:
     """``np.quantile(np.repeat(x, weights), probabilities)``, without the repeating."""
     order = np.argsort(x)
     counts = np.cumsum(weights[order])
-    rank = (counts[-1] - 1) * np.asarray(probabilities, dtype=float)
+    rank = (counts[-1] - 1) * np.clip(probabilities, 0.0, 1.0)
     below, above = (x[order[np.searchsorted(counts, step(rank), side="right")]] for step in (np.floor, np.ceil))
     return below + (rank - np.floor(rank)) * (above - below)
 
@@ -107,7 +107,7 @@ class Transforms:
     def quantile(self, x: Any, probability: float) -> float:
         if not isinstance(probability, int | float) or not 0 <= probability <= 1:
             raise ValueError("the probability must be one number from 0 to 1")
-        return self._learn(lambda: weighted_quantile(self._column(x), self._weights, probability))
+        return self._learn(lambda: weighted_quantiles(self._column(x), self._weights, probability))
 
     def center(self, x: Any) -> np.ndarray:
         return self.scale(x, scale=False)
@@ -182,7 +182,7 @@ class Transforms:
                 raise ValueError("no value lies between the boundary knots")
             spaced = np.linspace(0, 1, count + 2)[1:-1]
             inner = (
-                weighted_quantile(x[inside], self._weights[inside], spaced) if knots is None else np.sort(knots, None)
+                weighted_quantiles(x[inside], self._weights[inside], spaced) if knots is None else np.sort(knots, None)
             )
             if not (low < high and np.all((low < inner) & (inner < high))):
                 raise ValueError(f"the knots must lie strictly between {low:g} and {high:g}; lower df or give knots")

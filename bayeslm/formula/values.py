@@ -67,12 +67,11 @@ def as_kind(values: pd.Series, kind: Kind) -> pd.Series:
     try:
         if kind == "number" and found in ("number", "bool"):
             # Long identifiers stay whole, and 0.1 keeps its label in single precision.
-            plain = values.infer_objects().to_numpy()
-            return pd.Series(plain if plain.dtype.kind in "iuf" else plain.astype(float), name=values.name)
+            plain = (values.infer_objects() if values.dtype == object else values).to_numpy()
+            return pd.Series(plain if plain.dtype.kind in "iuf" else plain.astype(float), name=values.name, copy=False)
         if kind == "date" and found in ("date", "text"):
-            return pd.to_datetime(
-                values.astype(object) if _is_arrow(values) else values, utc=True, format="ISO8601"
-            ).dt.tz_localize(None)
+            plain = values.astype(object) if isinstance(values.dtype, pd.ArrowDtype) else values
+            return pd.to_datetime(plain, utc=True, format="ISO8601").dt.tz_localize(None)
         if kind == "duration" and found == "duration":
             return pd.Series(pd.to_timedelta(values.to_numpy()), name=values.name)
     except (ValueError, OverflowError) as error:
@@ -83,16 +82,13 @@ def as_kind(values: pd.Series, kind: Kind) -> pd.Series:
     )
 
 
-def _is_arrow(values: pd.Series) -> bool:
-    return isinstance(values.dtype, pd.ArrowDtype)
-
-
 def as_numbers(values: pd.Series) -> np.ndarray:
-    """Floats, with dates as days since 1970 and durations as days."""
-    array = values.to_numpy()
+    """Floats, with dates as days since 1970 and durations as days. A column of floats gives a read-only view."""
+    array = values.to_numpy().view()
+    array.flags.writeable = False
     if array.dtype.kind == "M":
         array = array - np.datetime64("1970-01-01")
-    return array / np.timedelta64(1, "D") if array.dtype.kind == "m" else array.astype(float)
+    return array / np.timedelta64(1, "D") if array.dtype.kind == "m" else array.astype(float, copy=False)
 
 
 def refuse_numbers_as_text(name: str, levels: Sequence[str]) -> None:
