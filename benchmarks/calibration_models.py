@@ -58,7 +58,7 @@ CASES = {
     "negative_binomial": Case("k ~ x", "negative_binomial", COEFFICIENTS),
     "gamma": Case("size ~ x", "gamma", COEFFICIENTS | {"shape": "LogNormal(1, 0.5)"}),
     "multinomial": Case("label ~ x", "multinomial", COEFFICIENTS),
-    "cox, strata": Case("Surv(size, z) ~ x + u + strata(label)", "cox", {"coef": "Normal(0, 1)"}),
+    "cox, strata": Case("Surv(size, z) ~ x + u + strata(label)", "cox(robust=False)", {"coef": "Normal(0, 1)"}),
     "multivariate": Case("cbind(y, y2) ~ x", priors=COEFFICIENTS | SIGMA),
     # Terms
     "correlated slopes": Case("y ~ x + (x | g)", priors=COEFFICIENTS | SIGMA | SD),

@@ -9,6 +9,7 @@ from scipy.special import gammaln, logsumexp
 import bayeslm as bl
 from bayeslm.factory.collapsed import build_target
 from bayeslm.families.risk_sets import RiskSets, Spells
+from bayeslm.inference.calibration import calibrated_likelihood
 from tests.oracles import pymc_log_density
 
 TIES = pd.DataFrame({"t": [1, 1, 1, 2, 2, 3, 3, 4], "e": [1, 1, 1, 1, 0, 1, 1, 0], "x": [1, 1, 0, 1, 0, 0, 1, 0]})
@@ -116,6 +117,68 @@ def test_copies_within_a_cluster_add_nothing(dataset):
     formula, family = "Surv(time, status) ~ karno + age + cluster(rownames)", "cox(ties='breslow')"
     once, copied = (bl.fit(formula, data, family, weights=weights, seed=1).summary() for weights in (None, "copies"))
     assert copied["sd"].to_numpy() == pytest.approx(once["sd"].to_numpy(), rel=0.07)
+
+
+def standard_errors(formula, data, family="cox", **options):
+    """From the curvature of the sampled likelihood at the partial likelihood's peak, with no Monte Carlo error."""
+    model = bl.model(formula, data, family, **options)
+    likelihood, design = calibrated_likelihood(model.spec), model.spec.coefficients.columns.matrix
+    eta, stretch = design @ model.mle().summary()["estimate"].to_numpy(), likelihood.adjustment
+    moves = design if stretch is None else design + stretch.moves @ (stretch.readings.T @ design)
+    return np.sqrt(np.linalg.inv(moves.T @ likelihood.risk_sets.curvature(eta, moves)).diagonal())
+
+
+def log_normal_times(rows):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=rows)
+    return pd.DataFrame({"t": np.exp(rng.normal(size=rows) - x), "e": 1, "x": x, "z": rng.normal(size=rows)})
+
+
+def test_the_default_has_the_sandwich_width_where_hazards_are_not_proportional():
+    formula, data = "Surv(t, e) ~ x + z", log_normal_times(3000)
+    estimate = bl.model(formula, data, "cox").mle()  # its two standard errors are tested against coxph's
+    plain, sandwich = estimate.summary()["se"].to_numpy(), estimate.summary(se="sandwich")["se"].to_numpy()
+    assert (sandwich > 1.1 * plain).all()
+    assert standard_errors(formula, data) == pytest.approx(sandwich, rel=0.02)
+    assert standard_errors(formula, data, "cox(robust=False)") == pytest.approx(plain, rel=1e-4)
+
+
+def test_the_default_is_never_narrower_and_seldom_wider_where_the_model_holds():
+    ratios = []
+    for seed in range(12):
+        rng, (rows, width) = np.random.default_rng(seed), [(30, 2), (200, 3), (200, 15), (30, 12)][seed % 4]
+        design = pd.DataFrame(rng.normal(size=(rows, width))).add_prefix("x")
+        data = design.assign(t=rng.exponential(np.exp(-design.x0 / 2)), e=rng.random(rows) < 0.6)
+        formula = "Surv(t, e) ~ " + " + ".join(design)
+        ratios.extend(standard_errors(formula, data) / standard_errors(formula, data, "cox(robust=False)"))
+    assert min(ratios) > 0.999 and np.mean(ratios) < 1.03
+
+
+def test_the_widening_is_the_same_for_split_rows_and_for_weights():
+    formula, data = "Surv(t, e) ~ x + z", log_normal_times(400).assign(copies=np.arange(400) % 3 + 1)
+    whole = standard_errors(formula, data, weights="copies")
+    assert (whole > 1.1 * standard_errors(formula, data, "cox(robust=False)", weights="copies")).any()
+    assert standard_errors(formula, data.loc[data.index.repeat(data.copies)]) == pytest.approx(whole, rel=1e-3)
+    pieces = [
+        data.assign(start=start, t=data.t.clip(upper=stop), e=data.t <= stop)[data.t > start]
+        for start, stop in [(0, 0.5), (0.5, 2), (2, np.inf)]
+    ]
+    split = standard_errors("Surv(start, t, e) ~ x + z", pd.concat(pieces), weights="copies")
+    assert split == pytest.approx(whole, rel=0.01)
+
+
+def test_a_widened_fit_says_so_and_leaves_the_prior_alone():
+    formula, data, priors = "Surv(t, e) ~ x + z", log_normal_times(400), {"x": "Normal(1, 0.001)"}
+    fit = bl.fit(formula, data, "cox", seed=1)
+    assert "widens intervals by up to" in str(fit.summary())
+    assert "stands as it is" in str(bl.fit("Surv(t, e) ~ x", TIES, "cox", seed=1).summary())
+    swapped, refit = fit.with_priors(priors).summary(), bl.fit(formula, data, "cox", priors, seed=2).summary()
+    assert swapped.loc["x", ["mean", "sd"]].tolist() == pytest.approx([1, 0.001], abs=1e-4)
+    assert (np.abs(swapped["mean"] - refit["mean"]) < 4 * np.hypot(swapped["mcse"], refit["mcse"])).all()
+
+
+def test_frailties_alone_can_be_fitted(dataset):
+    assert bl.fit("Surv(time, status) ~ (1 | id)", dataset("survival", "kidney"), "cox", seed=1).diagnostics.ok
 
 
 def test_the_pymc_model_has_the_partial_likelihood():

@@ -62,11 +62,15 @@ class Sandwich(NamedTuple):
 
 @dataclass(frozen=True)
 class Adjustment:
-    """The loss is evaluated at eta + moves @ (readings' eta - anchor), which stretches it about its minimum."""
+    """The loss is evaluated at eta + moves @ (readings' eta - anchor), which stretches it about its minimum.
+
+    `widths` has the factor by which each direction's intervals grow.
+    """
 
     moves: np.ndarray
     readings: np.ndarray
     anchor: np.ndarray
+    widths: np.ndarray
 
     def of_eta(self, eta: Any) -> Any:
         return eta + self.moves @ (eta @ self.readings - self.anchor)
@@ -97,11 +101,13 @@ class Adjustable(Likelihood):
     Attributes
     ----------
     clusters : the factor in `cluster(...)`, if there is one.
-    needs_calibration : whether it is to be adjusted at all.
+    needs_calibration : whether its width is matched to the sandwich's in every direction.
+    may_widen : whether it keeps its own width, except where the sandwich's is clearly greater.
     quadratic : an expansion about the reference fit, which gives samplers a robust start.
     """
 
     needs_calibration: bool = True
+    may_widen: bool = False
     adjustment: Adjustment | None = None
     quadratic: Quadratic | None = None
 
@@ -157,6 +163,8 @@ class Adjustable(Likelihood):
         return pt.as_tensor(np.float64(0))
 
     def notes(self) -> list[str]:
+        if self.may_widen:
+            return ["Calibrated: the likelihood is widened wherever a sandwich variance over rows is clearly wider."]
         if not self.needs_calibration:
             return []
         count = 0 if self.clusters is None else len(self.clusters.levels)

@@ -32,18 +32,20 @@ ROUNDING = 1e-13
 class Cox(Family):
     """hazard(t) = baseline(t) exp(eta), with the baseline left out by the partial likelihood.
 
-    `robust` calibrates by row, as `cluster()` does by cluster, for when the hazards may not be proportional.
+    The partial likelihood has the right width only if hazards are proportional. So by default it is widened to the
+    sandwich variance wherever that is clearly the wider. `robust=True` matches the sandwich in every direction, as
+    `cluster()` does by cluster, and `robust=False` leaves the partial likelihood as it stands.
     """
 
     name: ClassVar[str] = "cox"
     specials: ClassVar[frozenset[str]] = frozenset({"strata", "cluster"})
 
     ties: str = "efron"
-    robust: bool = False
+    robust: bool | str = "auto"
 
     def __post_init__(self) -> None:
         self._choose("ties", ["efron", "breslow"])
-        self._choose("robust", [False, True])
+        self._choose("robust", ["auto", False, True])
 
     def observe(self, data: Observed) -> Likelihood:
         return CoxLikelihood(self, data)
@@ -107,7 +109,8 @@ class CoxLikelihood(Adjustable):
         self.strata = special_factor(data.formula, data.frame, "strata")
         self.risk_sets = RiskSets(self.spells, family.ties == "efron")
         self.scales = [Scale(0.0, 1.0, "odds")]
-        self.needs_calibration = family.robust or self.clusters is not None
+        self.needs_calibration = family.robust not in ("auto", False) or self.clusters is not None
+        self.may_widen = family.robust == "auto" and self.clusters is None
 
     def unadjusted(self, predictor: Predictor, symbols: Symbols) -> TensorVariable:
         pairs = sorted(zip(predictor.bases, predictor.weights, strict=True), key=lambda pair: sp.issparse(pair[0]))
@@ -137,7 +140,12 @@ class CoxLikelihood(Adjustable):
         # Where a few events decide a direction their scores vanish at the fit, so the model's variance fills in.
         leverage = np.clip((fit.directions * curved).sum(axis=1) / self.weights, 0, 1)
         filled = (fit.directions.T * leverage) @ curved
-        return Sandwich(curved, scores, (scores.T * self.weights) @ scores + (filled + filled.T) / 2)
+        by_unit = np.sqrt(self.weights)[:, None] * scores
+        if self.may_widen and np.isfinite(self.spells.start).any():  # splitting a row in time must change nothing
+            by_unit = (
+                sp.csr_array((np.ones(len(scores)), (self.spells.subjects(fit.eta), range(len(scores))))) @ by_unit
+            )
+        return Sandwich(curved, scores, by_unit.T @ by_unit + (filled + filled.T) / 2)
 
     def compared(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         events, others = self.risk_sets.comparisons()

@@ -10,10 +10,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 import scipy.sparse as sp
 from pytensor.tensor import TensorVariable
 from scipy.linalg import eigh_tridiagonal
+from scipy.sparse.csgraph import connected_components
 
 # The largest log risk after shifting, which leaves room for log hazard ratios of 1,000 within a stratum.
 CEILING = 300.0
@@ -95,6 +97,18 @@ class Spells:
     strata: np.ndarray
     weights: np.ndarray
 
+    def subjects(self, eta: np.ndarray) -> np.ndarray:
+        """A number for each row, which it shares with a row that carries it on, with the same eta, from its stop."""
+        rows = pd.DataFrame({"stratum": self.strata, "weight": self.weights, "eta": eta.round(11)})
+        keys = [*rows, "time"]
+        ends, starts = (
+            part.assign(turn=part.groupby(keys).cumcount()).reset_index()
+            for part in (rows.assign(time=self.stop)[~self.event], rows.assign(time=self.start)[self.start > -np.inf])
+        )
+        pairs = ends.merge(starts, on=[*keys, "turn"])
+        links = _ones(pairs.index_x.to_numpy(), pairs.index_y.to_numpy(), (len(eta), len(eta)))
+        return connected_components(links, directed=False)[1]
+
 
 class RiskSets:
     """The rows at risk at each event time. Arrays have the row as their first axis, and draws or columns second.
@@ -140,7 +154,7 @@ class RiskSets:
     def denominators(self, risks: np.ndarray) -> np.ndarray:
         slots = self._scatter @ risks
         for part, width in self._stacks:
-            lanes = slots[part].reshape(-1, width, *slots.shape[1:])
+            lanes = slots[part].reshape((part.stop - part.start) // width, width, *slots.shape[1:])
             np.cumsum(lanes, axis=1, out=lanes)
         return self._gather @ slots
 
@@ -148,7 +162,7 @@ class RiskSets:
         """For one copy of each row, the sum of a value of each denominator, as far as the row is in it."""
         slots = self._gather_back @ terms
         for part, width in self._stacks:
-            lanes = slots[part].reshape(-1, width, *slots.shape[1:])[:, ::-1]
+            lanes = slots[part].reshape((part.stop - part.start) // width, width, *slots.shape[1:])[:, ::-1]
             np.cumsum(lanes, axis=1, out=lanes)
         return self._scatter_back @ slots
 

@@ -19,15 +19,22 @@ from bayeslm.inference.reference import reference_fit
 LEAST_CURVATURE = 0.1
 # The variance in a direction may fall to this share of the unadjusted one, and by cluster, of that by row.
 LEAST_VARIANCE, LEAST_BY_CLUSTER = 1e-3, 0.02
+# An excess of variance is ignored up to the first of these multiples of its noise, and counts in full from the second.
+DOUBTED, BELIEVED = 1.5, 2.5
+# With fewer events than this for each direction, the fit follows the noise and its residuals cannot judge the model.
+FEWEST_EVENTS = 3
 
 
 def calibrated_likelihood(spec: Spec) -> Likelihood:
-    """The likelihood to sample from: the model's own, unless it is a loss or its rows are clustered."""
-    if not (isinstance(spec.likelihood, Adjustable) and spec.likelihood.needs_calibration):
-        return spec.likelihood
+    """The likelihood to sample from: the model's own, unless it is a loss or the data show it to be too narrow."""
+    likelihood = spec.likelihood
+    if not (isinstance(likelihood, Adjustable) and (likelihood.needs_calibration or likelihood.may_widen)):
+        return likelihood
     fit = reference_fit(spec)
     expansion = fit.likelihood.expansion(fit.reference.eta)
     adjustment = _adjustment(fit, expansion.score) if fit.reference.directions.shape[1] else None
+    if likelihood.may_widen and adjustment is None:
+        return likelihood
     return fit.likelihood.changed(adjustment=adjustment, quadratic=expansion)
 
 
@@ -37,25 +44,44 @@ def _power(matrix: np.ndarray, power: float, least: float = 0.0) -> np.ndarray:
     return (vectors * np.maximum(values, least) ** power) @ vectors.T
 
 
-def _adjustment(fit: PointFit, score: np.ndarray) -> Adjustment:
+def _adjustment(fit: PointFit, score: np.ndarray) -> Adjustment | None:
     likelihood, reference, directions = fit.likelihood, fit.reference, fit.reference.directions
     parts = likelihood.sandwich(reference)
     expected = likelihood.curved(reference.eta, fit.curvature.information, directions)
     lowest = np.linalg.eigvalsh(directions.T @ parts.curved)[0]
     curved = parts.curved + max(LEAST_CURVATURE - lowest, 0) * expected
-    whitening = _power(directions.T @ curved, -0.5)
 
     meat, freedom = parts.meat, likelihood.weights.sum() - reference.freedom / len(likelihood.predictors)
     if likelihood.clusters is not None:
         meat, freedom = _by_cluster(fit, parts, expected), min(freedom, len(likelihood.clusters.levels) - 1)
+    # Along these axes H is the identity and J is diagonal, so `variances` are the sandwich's over the loss's own.
+    whitening = _power(directions.T @ curved, -0.5)
+    variances, axes = np.linalg.eigh(whitening @ meat @ whitening)
+    directions, readings = directions @ (whitening @ axes), curved @ (whitening @ axes)
+
+    if likelihood.may_widen:
+        excess = variances - 1
+        credit = np.interp(excess / _noise(fit, readings), [DOUBTED, BELIEVED], [0, 1])
+        kept = credit > 0
+        if not kept.any() or fit.curvature.information.sum() < FEWEST_EVENTS * len(variances):
+            return None
+        directions, readings, variances = directions[:, kept], readings[:, kept], (1 + credit * excess)[kept]
     # The variance is itself an estimate, for which Student's t allows.
     allowance = (stdtrit(max(freedom, 2), 0.975) / ndtri(0.975)) ** 2
-    stretch = _power(allowance * whitening @ meat @ whitening, -0.5, LEAST_VARIANCE)
-
-    directions, readings = directions @ whitening, curved @ whitening
+    widths = np.sqrt(np.maximum(allowance * variances, LEAST_VARIANCE))
     # One Newton step from the penalised minimum to the loss's own, which the stretch must leave where it is.
     anchor = reference.eta @ readings + score @ directions
-    return Adjustment(directions @ (stretch - np.eye(len(stretch))), readings, anchor)
+    return Adjustment(directions * (1 / widths - 1), readings, anchor, widths)
+
+
+def _noise(fit: PointFit, readings: np.ndarray) -> np.ndarray:
+    """About how far chance moves each of the sandwich's variances from 1, where the model holds.
+
+    A row's information is its expected events. Each direction adds 1 / events to the noise's variance in all of
+    them, and one that rests on a few events has a large fourth moment of its own.
+    """
+    events = np.maximum(fit.curvature.information, 1e-300)
+    return np.sqrt(readings.shape[1] / events.sum() + events @ (readings / events[:, None]) ** 4)
 
 
 def _by_cluster(fit: PointFit, parts: Sandwich, expected: np.ndarray) -> np.ndarray:

@@ -153,6 +153,16 @@ class SurvivalMethods(Estimates):
         times = np.tile(sets.spells.stop[died], len(names))
         return Table({"parameter": np.repeat(names, len(died)), "time": times, "residual": scaled.T.ravel()})
 
+    def notes(self) -> list[str]:
+        if not (isinstance(self.spec.likelihood, CoxLikelihood) and self.spec.likelihood.may_widen):
+            return super().notes()
+        sampled = self.sample.likelihood
+        assert isinstance(sampled, CoxLikelihood)
+        if sampled.adjustment is None:
+            return [*super().notes(), "Here it is nowhere clearly wider, so the partial likelihood stands as it is."]
+        growth = sampled.adjustment.widths.max() - 1
+        return [*super().notes(), f"Here that widens intervals by up to {growth:.0%}. See proportional_hazards()."]
+
     def _tested_columns(self) -> tuple[np.ndarray, list[str], list[str]]:
         """The design and each fitted smooth as one more column, with their names and their terms."""
         spec = self.spec
