@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import integrate, stats
 
@@ -118,3 +119,49 @@ def test_lkj_draws_have_the_known_marginals():
 def test_bad_priors_are_named(priors, message, small):
     with pytest.raises(bl.BayesLMError, match=message):
         bl.model("y ~ x", small, priors=priors)
+
+
+def growth():
+    """Ten groups over eight years, centred, whose slopes differ a little."""
+    rng = np.random.default_rng(1)
+    g, t = np.repeat(np.arange(10), 8), np.tile(np.arange(8) - 3.5, 10)
+    y = rng.normal(size=10)[g] + (0.4 + 0.3 * rng.normal(size=10)[g]) * t + 0.1 * t**2 + rng.normal(size=80)
+    return pd.DataFrame({"g": g, "f": np.array(list("abc"))[g % 3], "year": t, "y": y})
+
+
+@pytest.mark.parametrize("terms", ["f * year", "0 + f + year", "f:year", "poly(year, 2, raw=TRUE)"])
+def test_default_priors_leave_calendar_years_to_the_likelihood(terms):
+    model = bl.model(f"y ~ {terms}", growth().eval("year = year + 2000"))
+    design, y = model.spec.coefficients.columns.matrix, growth().y
+    basis = np.linalg.qr(design)[0]
+    posterior = model.fit(seed=1).predict()
+    assert (np.abs(posterior["mean"] - basis @ (basis.T @ y)) < 0.1 * posterior["sd"]).all()  # least squares
+
+
+def test_group_slopes_do_not_depend_on_a_distant_origin():
+    near = bl.fit("y ~ year + (year | g)", growth(), seed=1)
+    far = bl.fit("y ~ year + (year | g)", growth().eval("year = year + 2000"), seed=2)
+    assert {"sd(Intercept_centered|g)", "cor(Intercept_centered,year|g)"} < far.model.priors.keys()
+    assert list(far.parameters) == list(near.parameters)
+    # The variance of a + 2000 b, from what is reported of a and b.
+    a, b, r = (far.parameters[name] for name in ("sd(Intercept|g)", "sd(year|g)", "cor(Intercept,year|g)"))
+    moved = {"sd(Intercept|g)": np.sqrt(a**2 + 4000 * r * a * b + (2000 * b) ** 2), "sd(year|g)": b}
+    for name, draws in moved.items():
+        expected = near.summary().loc[name]
+        assert draws.mean() == pytest.approx(expected["mean"], abs=4 * np.sqrt(2) * expected["mcse"])
+    factors = far.spec.terms[0].factors(far.sample.values)
+    np.testing.assert_allclose(factors[:, 0], np.column_stack([a, 0 * a]), rtol=1e-9)
+
+
+@pytest.mark.parametrize("key", ["sd", "sd(Intercept|g)", "sd(g)**2", "cor(g)"])
+def test_a_prior_on_reported_group_parameters_stays_on_them(key):
+    given = {key: "LKJ(1)" if key.startswith("cor") else "HalfNormal(500)"}
+    priors = bl.model("y ~ year + (year | g)", growth().eval("year = year + 2000"), priors=given).priors
+    assert "cor(g)" in priors
+    assert not any("centered|" in name for name in priors)
+
+
+def test_a_classical_fit_ignores_where_group_priors_sit():
+    near, far = (bl.model("y ~ year + (year | g)", growth().eval(f"year = year + {s}")).mle() for s in (0, 2000))
+    assert far.loglik == pytest.approx(near.loglik, abs=1e-6)
+    assert far.parameters["sd(year|g)"] == pytest.approx(near.parameters["sd(year|g)"], rel=1e-4)

@@ -8,10 +8,12 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bayeslm.errors import BayesLMError
+from bayeslm.expressions import listed
 from bayeslm.factory.identifiability import dependent_columns
 from bayeslm.factory.spec import Spec, specify
 from bayeslm.families.base import Likelihood
 from bayeslm.numerics.matrices import dense, gram
+from bayeslm.priors.prior import Prior
 from bayeslm.terms.base import Latent
 from bayeslm.terms.groups import GroupTerm
 from bayeslm.terms.smooths.process import MOST_EXACT
@@ -29,24 +31,23 @@ class NoEstimateError(BayesLMError):
         return cls(f"No classical estimate exists: {cause}. {way_out} model.fit(), whose priors give an answer.")
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-
-
 def without_priors(spec: Spec) -> Spec:
     """The model with default priors, which no estimate reads. A value that the user fixed stays fixed."""
     if spec.likelihood.is_constant:
         raise NoEstimateError.because(f"the response {spec.formula.response.text!r} is constant")
-    if all(prior.name == "Fixed" for prior in spec.book.given.values()):
+    groups = [term for term in spec.terms if isinstance(term, GroupTerm)]
+    if all(prior.name == "Fixed" for prior in spec.book.given.values()) and not any(term.centered for term in groups):
         return spec
-    fixed = {name: prior for name, prior in spec.book.in_force.items() if prior.name == "Fixed"}
-    shrinkage = {name for latent, _ in spec.coefficients.latents for p in latent.parameters for name in _names(p)}
-    fixed = {name: prior for name, prior in fixed.items() if name not in shrinkage}
-    return specify(spec.formula, spec.frame, spec.family, fixed, spec.weights, spec.kernels)
-
-
-def _names(parameter: object) -> Sequence[str]:
-    return getattr(parameter, "names", ())
+    shrinkage = {name for latent, _ in spec.coefficients.latents for each in latent.parameters for name in each.names}
+    kept = {
+        name: prior for name, prior in spec.book.in_force.items() if prior.name == "Fixed" and name not in shrinkage
+    }
+    for term in groups:
+        if term.centered and term.sd.priors[0].name == "Fixed":
+            raise BayesLMError(f"A classical fit cannot fix {term.sd.names[0]}. Centre the columns of {term.text}.")
+        if term.correlation:  # with a stated prior, its parameters are those that are reported
+            kept[f"cor({','.join(term.names)}|{term.spec.name})"] = Prior("LKJ", 2)
+    return specify(spec.formula, spec.frame, spec.family, kept, spec.weights, spec.kernels)
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,6 +38,7 @@ class Columns:
     names: tuple[str, ...]
     terms: tuple[str, ...]
     variables: tuple[frozenset[str], ...]
+    numeric_terms: frozenset[str]  # those that are not made of factors alone
 
 
 def _plan(terms: Terms, values: Mapping[str, Value], rows: int) -> tuple[list[tuple[Product, Block]], list[int]]:
@@ -69,7 +70,9 @@ def build_columns(terms: Terms, values: Mapping[str, Value], rows: int) -> Colum
         described += [(name, _label(product), variables) for name in _names(block, values)]
     names = tuple(name for name, _, _ in described)
     _check_names(names, terms)
-    return Columns(matrix, names, tuple(term for _, term, _ in described), tuple(used for _, _, used in described))
+    numeric = [product for product in terms.products if not all(isinstance(values[each], Factor) for each in product)]
+    labels, used = tuple(term for _, term, _ in described), tuple(used for _, _, used in described)
+    return Columns(matrix, names, labels, used, frozenset(map(_label, numeric)))
 
 
 def find_empty_cells(terms: Terms, factors: Mapping[str, Factor]) -> list[dict[str, str]]:

@@ -61,6 +61,12 @@ class PriorBook:
         self._read.update(found)
         return self.given[found[0]] if found else None
 
+    def covers(self, *keys: str) -> bool:
+        """Whether one of these keys, or its square, has a prior from the user or from the rows first fitted."""
+        stated = {_spelling(key).removesuffix("**2") for key in (*self.given, *self.frozen)}
+        self._valid.update(dict.fromkeys(keys))
+        return any(_spelling(key) in stated for key in keys)
+
     def choose(
         self,
         name: str,

@@ -19,6 +19,9 @@ from bayeslm.priors.book import PriorBook
 from bayeslm.priors.parameters import Parameter, Symbols, Values, variable_name
 from bayeslm.priors.scale import Scale
 
+# An intercept at the columns' means.
+CENTERED = "Intercept_centered"
+
 
 @dataclass(frozen=True)
 class Site:

@@ -1,6 +1,5 @@
 """The fixed part of the linear predictors, X beta, and its priors."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,12 +14,12 @@ from bayeslm.formula import Columns, Frame, Terms
 from bayeslm.numerics.program import on_draws
 from bayeslm.priors.parameters import Parameter, Scalars, Symbols, Values, variable_name
 from bayeslm.priors.prior import CONTINUOUS, Prior
-from bayeslm.priors.scale import WIDTH, moments
-from bayeslm.terms.base import Site
+from bayeslm.priors.scale import WIDTH
+from bayeslm.terms.base import CENTERED, Site
+from bayeslm.terms.inflation import inflation
 from bayeslm.terms.shrinkage import SHRINKAGE, Covered, shrinkage_terms
 
 ACCEPTED = (*CONTINUOUS, "Fixed", "ScaledNormal")
-CENTERED = "Intercept_centered"
 
 
 class Coefficients:
@@ -57,7 +56,9 @@ class Coefficients:
         self.defaults: list[Prior] = []
         self._units: list[float] = []
         self.to_reported = np.eye(len(self.names))
-        blocks = [self._choose_priors(site) for site in sites]
+        shift_free = self.has_intercept or not likelihood.has_intercept
+        widths = WIDTH * inflation(self.columns, frame.weights, shift_free)
+        blocks = [self._choose_priors(site, widths, shift_free) for site in sites]
         self.basis = (
             blocks[0] if len(sites) == 1 else np.hstack([s.place(b) for s, b in zip(sites, blocks, strict=True)])
         )
@@ -79,14 +80,13 @@ class Coefficients:
         if self.likelihood.has_intercept:
             return frame.columns(self.terms)
         full = frame.columns(self.terms, intercept=True)
-        return Columns(full.matrix[:, 1:], full.names[1:], full.terms[1:], full.variables[1:])
+        return Columns(full.matrix[:, 1:], full.names[1:], full.terms[1:], full.variables[1:], full.numeric_terms)
 
-    def _choose_priors(self, site: Site) -> np.ndarray:
+    def _choose_priors(self, site: Site, widths: np.ndarray, shift_free: bool) -> np.ndarray:
         """Add one linear predictor's priors, and return the design of its stated coefficients."""
         columns, book, first = self.columns, site.book, site.index * self.width
-        shift_free = self.has_intercept or not self.likelihood.has_intercept
         units = site.scale.per_unit(columns.matrix, site.frame.weights, shift_free)
-        sds = WIDTH * units * _inflation(columns, site.frame.weights)
+        sds = widths * units
         self._units += units.tolist()
         centered = not self.likelihood.has_intercept
         for position, (name, term) in enumerate(zip(columns.names, columns.terms, strict=True)):
@@ -115,6 +115,7 @@ class Coefficients:
         return columns.matrix - shift
 
     def stated(self, beta: np.ndarray) -> np.ndarray:
+        """The inverse of `to_reported`, which is I - N with N @ N = 0."""
         return beta @ (2 * np.eye(len(self.names)) - self.to_reported).T
 
     def rough_prior(self) -> tuple[np.ndarray, np.ndarray]:
@@ -235,30 +236,3 @@ class Coefficients:
         matrix = self.columns_at(frame).matrix
         beta = values[self.key].T.reshape(len(self.sites), self.width, len(values[self.key]))
         return (matrix if self.likelihood.has_intercept else matrix - self.means) @ beta
-
-
-def _inflation(columns: Columns, weights: np.ndarray) -> np.ndarray:
-    """How much wider each default prior must be because other terms share a variable with its column.
-
-    In `g * year` the coefficient of g is its effect in the year 0, which can be huge. The factor is the column's
-    standard deviation over what is left of it after regression on those related columns.
-    """
-    factors = np.ones(len(columns.names))
-    by_term = dict(zip(columns.terms, columns.variables, strict=True))
-    terms, uses = np.array(columns.terms), Counter(name for variables in by_term.values() for name in variables)
-    shared = np.flatnonzero([any(uses[name] > 1 for name in variables) for variables in columns.variables])
-    if not len(shared):
-        return factors
-    mean, spread = moments(columns.matrix[:, shared], weights)
-    standard = (columns.matrix[:, shared] - mean) / np.where(spread > 0, spread, 1)
-    # The triangle has the columns' inner products, without the rows.
-    triangle = np.linalg.qr(standard * np.sqrt(weights / weights.sum())[:, None], mode="r")
-    for term, variables in by_term.items():
-        if any(uses[name] > 1 for name in variables):
-            related = np.isin(
-                terms, [other for other, theirs in by_term.items() if other != term and theirs & variables]
-            )
-            own, others = triangle[:, terms[shared] == term], triangle[:, related[shared]]
-            left = np.linalg.norm(own - others @ np.linalg.lstsq(others, own, rcond=1e-11)[0], axis=0)
-            factors[terms == term] = np.where(left > 1e-9, np.linalg.norm(own, axis=0) / np.maximum(left, 1e-9), 1)
-    return factors

@@ -44,6 +44,7 @@ class Shrinkage(Latent):
     """beta_j ~ Normal(0, unit_j * scale_j)."""
 
     width = 1
+    parameters: Sequence[Scalars]
 
     def __init__(self, name: str, prior: Prior, covered: Covered, book: PriorBook) -> None:
         self.name, self.prior, self.key = name, prior, f"{name}:weights"

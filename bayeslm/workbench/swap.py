@@ -90,6 +90,8 @@ def _log_prior(spec: Spec, priors: dict[str, Prior], values: Values) -> np.ndarr
     densities, reported = spec.log_prior(values), spec.report(values)
     if not priors.keys() <= densities.keys():
         raise Unsafe("a changed prior is not a top-level one")
+    if any(key.removesuffix("**2") not in reported for key, prior in priors.items() if prior.power == 2):
+        raise Unsafe("a changed prior is on the variance of a parameter that is not reported")
     jacobians = (np.log(reported[key.removesuffix("**2")]) for key, prior in priors.items() if prior.power == 2)
     return sum([*(densities[key] for key in priors), *jacobians], np.zeros(len(values["coef"])))
 
@@ -101,6 +103,8 @@ def _check_reach(key: str, new: Prior, gone: dict[str, Prior], scalars: dict[str
             raise Unsafe(f"the new prior of {key} rises towards the edge of its support")
         return
     name = key.removesuffix("**2") if new.power == 2 else key
+    if name not in scalars:
+        raise Unsafe(f"the draws of {name} are not kept")
     old = gone.get(name) or gone.get(f"{name}**2")
     if old is None:  # the intercept's prior has moved to or from the predictors' means
         if any(np.isfinite(prior.support).any() for prior in gone.values()):
