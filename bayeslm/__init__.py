@@ -51,6 +51,7 @@ def __getattr__(name: str) -> Any:
         return import_module("bayeslm.families")
     if name not in _HOMES:
         raise AttributeError(f"module 'bayeslm' has no attribute {name!r}")
+    import_module("arviz_base")  # as it is imported it scans every loaded module, so it is quickest first
     return getattr(import_module(f"bayeslm.{_HOMES[name]}"), name)
 
 

@@ -1,19 +1,21 @@
 """The `bayeslm` command. Results go to standard output, and everything else to standard error."""
 
 import argparse
+import gc
 import io
 import os
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from bayeslm import __version__
 from bayeslm.errors import BayesLMError, BayesLMWarning
-from bayeslm.files import writable
+from bayeslm.files import existing, writable
 
 if TYPE_CHECKING:
     from bayeslm.model_file import ModelFile
@@ -24,6 +26,7 @@ EXAMPLES = """examples:
   bayeslm fit "Reaction ~ Days + (Days | Subject)" --data sleep.csv --seed 1
   bayeslm fit "low ~ smoke" --data births.xlsx --family bernoulli --prior "smoke=Normal(0, 1)" --format json
 """
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # In a label, these would be commands to the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -35,10 +38,25 @@ class _Parser(argparse.ArgumentParser):
 
 def _prior(text: str) -> tuple[str, str | float]:
     # A name may hold "=", as in I(x == 1), and so may a prior, as in Normal(sigma=2).
-    match = re.fullmatch(r"(.+)=\s*(?:(\w+\s*\([^()]*\))|([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?))\s*", text)
+    match = re.fullmatch(rf"(.+)=\s*(?:(\w+\s*\([^()]*\))|({_NUMBER}))\s*", text)
     if match is None:
         raise argparse.ArgumentTypeError(f'write NAME=PRIOR, as in "x=Normal(0, 1)" or sigma=2, not {text!r}')
     return match[1].strip(), match[2] or float(match[3])
+
+
+def _probability(text: str) -> float:
+    if not (re.fullmatch(_NUMBER, text) and 0 < float(text) < 1):
+        raise argparse.ArgumentTypeError(f"give a number between 0 and 1, such as 0.95, not {text!r}")
+    return float(text)
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not (text.isdecimal() and int(text) >= least):
+            raise argparse.ArgumentTypeError(f"give a whole number, {least} or more, not {text!r}")
+        return int(text)
+
+    return whole_number
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -57,14 +75,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--weights", metavar="COLUMN", help="frequency weights, which mean repeated rows")
 
     add = fit.add_argument_group("sampling").add_argument
-    add("--seed", metavar="N", type=int, help="(default: the model file's, or a new one that is printed)")
-    add("--chains", metavar="N", type=int, default=4, help="(default: 4)")
-    add("--draws", metavar="N", type=int, default=1000, help="in each chain (default: 1000)")
-    add("--cores", metavar="N", type=int, help="(default: all)")
+    add("--seed", metavar="N", type=_at_least(0), help="(default: the model file's, or a new one that is printed)")
+    add("--chains", metavar="N", type=_at_least(1), default=4, help="(default: 4)")
+    add("--draws", metavar="N", type=_at_least(10), default=1000, help="in each chain (default: 1000)")
+    add("--cores", metavar="N", type=_at_least(1), help="(default: all)")
     add("--method", choices=["auto", "exact", "batch", "nuts"], default="auto", help="(default: auto)")
 
     add = fit.add_argument_group("output").add_argument
-    add("--prob", metavar="P", type=float, default=0.95, help="the intervals' probability (default: 0.95)")
+    add("--prob", metavar="P", type=_probability, default=0.95, help="the intervals' probability (default: 0.95)")
     add("--interval", choices=["eti", "hdi"], default="eti", help="equal-tailed (default) or highest-density")
     add("--effects", action="store_true", help="add a row for each level of each group term")
     add("--format", choices=["table", "csv", "json"], default="table", help="(default: table)")
@@ -76,7 +94,13 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     try:
-        _fit(_parser().parse_args(arguments))
+        options = _parser().parse_args(arguments)
+        _check_paths(options)
+        # PyMC is imported only now, so that --help and a mistyped option do not wait for it.
+        with _sparing_collector() if arguments is None else nullcontext():  # a caller's process is left as it is
+            analysis = _analysis(options)
+        _check_outputs(options, analysis.data)
+        _fit(options, analysis)
     except BayesLMError as error:
         _tell(f"bayeslm: error: {error}")
         return BAD_INPUT
@@ -88,14 +112,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _fit(options: argparse.Namespace) -> None:
-    # Imported late, so that --help and a mistyped option do not wait for PyMC.
-    from bayeslm.intervals import check_interval
+@contextmanager
+def _sparing_collector() -> Iterator[None]:
+    """Hide what the block imports from the garbage collector, whose walks over it take a quarter of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _fit(options: argparse.Namespace, analysis: "ModelFile") -> None:
     from bayeslm.presentation import formats
 
-    check_interval(options.prob)
-    analysis = _analysis(options)
-    _check_outputs(options, analysis)
     with warnings.catch_warnings(record=True) as caught:  # held back, so that bad input gets one message
         warnings.simplefilter("always", BayesLMWarning)
         fit = analysis.fit(chains=options.chains, draws=options.draws, cores=options.cores, method=options.method)
@@ -119,17 +149,28 @@ def _fit(options: argparse.Namespace) -> None:
         _tell(f"Wrote the report to {options.report}")
 
 
+def _names_file(model: str) -> bool:
+    return model.lower().endswith(".toml") or os.path.isfile(model)
+
+
+def _check_paths(options: argparse.Namespace) -> None:
+    if not (_names_file(options.model) or "~" in options.model):
+        raise BayesLMError(f'{options.model!r} is neither a model file nor a formula in quotes, such as "y ~ x".')
+    inputs = {"model file": options.model if _names_file(options.model) else None, "file": options.data}
+    for what, path in inputs.items():
+        if path is not None:
+            existing(path, what)
+    _check_outputs(options, options.data)
+
+
 def _analysis(options: argparse.Namespace) -> "ModelFile":
     """The model file or the formula, with the options laid over it."""
+    import arviz_base  # noqa: F401 - first, for the reason that bayeslm/__init__.py gives
+
     from bayeslm.model_file import ModelFile, read_model_file
     from bayeslm.priors.book import PriorBook
 
-    if options.model.lower().endswith(".toml") or os.path.isfile(options.model):
-        analysis = read_model_file(options.model)
-    elif "~" in options.model:
-        analysis = ModelFile(options.model)
-    else:
-        raise BayesLMError(f'{options.model!r} is neither a model file nor a formula in quotes, such as "y ~ x".')
+    analysis = read_model_file(options.model) if _names_file(options.model) else ModelFile(options.model)
     given = {name: getattr(options, name) for name in ("data", "family", "weights", "seed")}
     changes = {name: value for name, value in given.items() if value is not None}
     if "data" in changes:  # the file's words are about its own data
@@ -137,8 +178,8 @@ def _analysis(options: argparse.Namespace) -> "ModelFile":
     return replace(analysis, priors=PriorBook(analysis.priors).overridden_by(dict(options.prior)), **changes)
 
 
-def _check_outputs(options: argparse.Namespace, analysis: "ModelFile") -> None:
-    inputs = {"the model file": options.model, "the data": analysis.data}
+def _check_outputs(options: argparse.Namespace, data: str | os.PathLike[str] | None) -> None:
+    inputs = {"the model file": options.model, "the data": data}
     files = {role: os.path.expanduser(path) for role, path in inputs.items() if path is not None}
     files = {role: path for role, path in files.items() if os.path.isfile(path)}
     outputs = {"--report": options.report, "--save": options.save}

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Finding a file, and writing one whole or not at all."""
 
 import os
 import shutil
@@ -8,6 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bayeslm.errors import BayesLMError
+
+
+def existing(path: str | os.PathLike[str], what: str) -> Path:
+    """The file that a path names. `what` it should be is for the error."""
+    if not (isinstance(path, str | os.PathLike) and os.path.isfile(os.path.expanduser(path))):
+        raise BayesLMError(f"There is no {what} '{path!s:.300}'. Give the path of one local file.")
+    return Path(os.path.expanduser(path))
 
 
 def writable(path: str | os.PathLike[str]) -> Path:

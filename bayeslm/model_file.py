@@ -12,6 +12,7 @@ import pandas as pd
 from bayeslm import api
 from bayeslm.errors import BayesLMError
 from bayeslm.expressions import shorten, suggest
+from bayeslm.files import existing
 from bayeslm.formula.factors import level_label
 from bayeslm.presentation.questions import Questions, check_entries, rehearsal
 from bayeslm.tables import read_table
@@ -68,9 +69,7 @@ class ModelFile:
 
 def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
     """Read and check a model file. Its `fit()` runs it."""
-    file = Path(os.path.expanduser(path))
-    if not os.path.isfile(file):
-        raise BayesLMError(f"There is no model file '{shorten(path, 300)}'.")
+    file = existing(path, "model file")
     try:
         if file.stat().st_size > MAX_BYTES:
             raise BayesLMError(

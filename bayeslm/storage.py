@@ -22,7 +22,7 @@ from bayeslm.errors import BayesLMError
 from bayeslm.expressions import shorten
 from bayeslm.factory.recipe import Recipe
 from bayeslm.families import FAMILIES
-from bayeslm.files import replacing
+from bayeslm.files import existing, replacing
 from bayeslm.formula import level_label, parse_formula
 from bayeslm.inference.diagnostics import Diagnostics
 from bayeslm.inference.routes import Sample
@@ -48,15 +48,13 @@ class StorageMethods(Estimates):
         An earlier file is replaced only once the new one is complete.
         """
         with replacing(path) as scratch:
-            _as_tree(self.sample).to_netcdf(scratch, engine="h5netcdf")
+            _write(_as_tree(self.sample), scratch)
         return Path(path).expanduser()
 
 
 def read_sample(path: str | os.PathLike) -> Sample:
     """The draws and the model in a saved fit."""
-    if not (isinstance(path, str | os.PathLike) and os.path.isfile(os.path.expanduser(path))):
-        raise BayesLMError(f"There is no file '{shorten(path, 300)}'. Give the path of a saved fit.")
-    path = Path(path).expanduser()
+    path = existing(path, "file")
     try:
         return _as_sample(*_read(path))
     except BayesLMError as error:
@@ -79,14 +77,18 @@ def _digest(arrays: Mapping[str, np.ndarray]) -> str:
 def _as_tree(sample: Sample) -> xr.DataTree:
     tree = data_tree(sample)
     arrays = {f"posterior/{name}": variable.values for name, variable in tree["posterior"].data_vars.items()}
+    # Draws that `posterior` holds already, whole or a slice under each name, are stored as the names of their places.
     shown = {_digest({"": array}): name for name, array in arrays.items()}
     places: dict[str, Any] = {}
     for key, values in sample.values.items():
         draws = sample.by_chain(values)
         parts = [shown.get(_digest({"": part})) for part in np.moveaxis(draws, 2, 0)] if draws.ndim > 2 else []
-        places[key] = shown.get(_digest({"": draws})) or (parts if parts and all(parts) else None)
-        if places[key] is None:
-            places[key] = f"bayeslm/draws{len(places)}"
+        if whole := shown.get(_digest({"": draws})):
+            places[key] = whole
+        elif parts and all(parts):
+            places[key] = parts
+        else:
+            places[key] = f"bayeslm/draws{len(places) + 1}"
             arrays[places[key]] = draws
     arrays |= {f"sample_stats/{name}": record for name, record in sample.statistics.items()}
     description = _describe(sample) | {"values": places, "arrays": list(arrays)}
@@ -98,6 +100,15 @@ def _as_tree(sample: Sample) -> xr.DataTree:
     )
     tree.attrs = {"bayeslm_format": FORMAT, "bayeslm_version": __version__, "bayeslm_digest": _digest(arrays)}
     return tree
+
+
+def _write(tree: xr.DataTree, path: Path) -> None:
+    """`tree.to_netcdf`, which would spend half a second importing Dask wherever that is installed."""
+    import h5netcdf
+
+    with h5netcdf.File(path, "w") as file:
+        for node in tree.subtree:
+            node.to_dataset(inherit=False).dump_to_store(xr.backends.H5NetCDFStore(file, node.path, mode="w"))
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

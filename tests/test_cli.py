@@ -159,3 +159,10 @@ def test_a_closed_pipe_is_quiet_and_the_fit_is_still_saved(tmp_path):
     done = subprocess.run([*COMMAND, *arguments], stdout=writer, stderr=subprocess.PIPE, cwd=ROOT, text=True)
     os.close(writer)
     assert (done.returncode, done.stderr) == (0, f"Saved the fit to {tmp_path / 'fit.nc'}\n")
+
+
+@pytest.mark.parametrize("arguments", [["y ~ x", "--prob=2"], ["y ~ x", "--chains=0"], ["absent.toml"], ["y"]])
+def test_a_bad_option_is_refused_before_any_library_is_imported(arguments):
+    script = "import sys; from bayeslm.cli import main; print(main(), 'numpy' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script, "fit", *arguments], cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout == "2 False\n"

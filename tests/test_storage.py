@@ -194,12 +194,12 @@ def test_a_formula_in_a_file_runs_no_code(sleep_fit, tmp_path, monkeypatch):
 
 
 def test_an_interrupted_save_leaves_the_earlier_file(sleep_fit, saved, monkeypatch):
-    def interrupted(tree, path, **options):
-        Path(path).write_bytes(b"half")
+    def interrupted(dataset, store):
+        store.set_attribute("written", "in part")
         raise KeyboardInterrupt
 
     before = saved.read_bytes()
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupted)
+    monkeypatch.setattr(xr.Dataset, "dump_to_store", interrupted)
     with pytest.raises(KeyboardInterrupt):
         sleep_fit.save(saved)
     assert saved.read_bytes() == before
