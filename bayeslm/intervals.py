@@ -48,6 +48,10 @@ class Table(pd.DataFrame):
         stale = [note for note in self.attrs.get("legends", ()) if not _subjects(note) & labels]
         return [note for note in self.attrs.get("notes", ()) if note not in stale]
 
+    def add_probability(self, name: str, values: Sequence[Any]) -> None:
+        """Add a column after the estimates and before their diagnostics."""
+        self.insert(list(self.columns).index("mcse"), name, values)
+
     def without_notes(self, unwanted: Sequence[str]) -> "Table":
         table = self.copy(deep=False)
         table.attrs = self.attrs | {"notes": [note for note in self.notes if note not in unwanted]}
@@ -196,7 +200,27 @@ def describe(draws: np.ndarray, prob: float, interval: str = "eti") -> dict[str,
         from arviz_stats.base import array_stats
 
         lower, upper = np.moveaxis(array_stats.hdi(ordered, prob), -1, 0)
-    mean = ordered.mean(axis=-1)
-    ordered -= mean[..., None]
-    sd = np.sqrt(np.einsum("...s,...s->...", ordered, ordered) / (draws.shape[-1] - 1))
+    mean, sd = _moments(ordered)
     return {"mean": mean, "sd": sd, "median": median, "lower": lower, "upper": upper}
+
+
+def mean_and_interval(draws: np.ndarray, prob: float) -> np.ndarray:
+    """The mean, sd and equal-tailed interval of `describe`, stacked, found without a sort. `draws` is overwritten."""
+    last = draws.shape[-1] - 1
+    places = np.array([1 - prob, 1 + prob]) / 2 * last
+    low, high = (min(int(place), last - 1) for place in places)
+    # Each end lies between two order statistics. One partition is several times faster than one at many places.
+    draws.partition(low + 1)
+    lower = draws[..., : low + 1].max(axis=-1), draws[..., low + 1].copy()
+    settled = low + 1 if high > low else 0
+    draws[..., settled:].partition(high - settled)
+    upper = draws[..., high].copy(), draws[..., high + 1 :].min(axis=-1)
+    ends = [a + share * (b - a) for (a, b), share in zip((lower, upper), places - [low, high], strict=True)]
+    return np.array([*_moments(draws), *ends])
+
+
+def _moments(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and sd on the last axis. `draws` is overwritten."""
+    mean = draws.mean(axis=-1)
+    draws -= mean[..., None]
+    return mean, np.sqrt(np.vecdot(draws, draws) / (draws.shape[-1] - 1))

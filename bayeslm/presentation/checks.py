@@ -37,7 +37,8 @@ def check(fit: Any, prob: float = 0.95) -> Check:
         RobustLikelihood: _outliers,
         MarginLikelihood: _classes,
     }
-    return substitutes.get(type(fit.spec.likelihood), _simulated)(fit, prob)
+    suited = (way for kind, way in substitutes.items() if isinstance(fit.spec.likelihood, kind))
+    return next(suited, _simulated)(fit, prob)
 
 
 def ppc(fit: Any, prob: float = 0.95) -> Figure:

@@ -67,7 +67,7 @@ def ratio_draws(fit: Estimates, levels: Mapping[str, np.ndarray]) -> dict[str, n
 def with_direction(table: Table, draws: Mapping[str, np.ndarray], null: float) -> Table:
     """Add the probability of the likelier side of `null`, for the rows in `draws`."""
     shares = {name: max(np.mean(values > null), np.mean(values < null)) for name, values in draws.items()}
-    table["p_direction"] = [shares.get(name, np.nan) for name in table.index]
+    table.add_probability("p_direction", [shares.get(name, np.nan) for name in table.index])
     return table.noted(f"p_direction: the probability of the likelier side of {null:g}.")
 
 
@@ -80,5 +80,5 @@ def with_rope(table: Table, draws: Mapping[str, np.ndarray], rope: Any, ratios: 
         example = "(0.8, 1.25) or 1.25" if ratios else "(-0.1, 0.1) or 0.1"
         raise BayesLMError(f"rope must be a lower and an upper limit, or one for both: {example}, not {rope!r}.")
     lower, upper = map(float, rope)
-    table["p_rope"] = [np.mean((draws[name] >= lower) & (draws[name] <= upper)) for name in table.index]
+    table.add_probability("p_rope", [np.mean((draws[name] >= lower) & (draws[name] <= upper)) for name in table.index])
     return table.noted(f"p_rope: the probability of a value from {lower:g} to {upper:g}.")

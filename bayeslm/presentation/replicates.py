@@ -15,6 +15,7 @@ from bayeslm.families.rows import RowLikelihood
 from bayeslm.formula import display
 from bayeslm.intervals import Table, describe
 from bayeslm.priors.parameters import Values
+from bayeslm.results.blocks import take_draws
 from bayeslm.results.estimates import Estimates
 from bayeslm.terms.base import Population
 from bayeslm.terms.smooths.base import spaced
@@ -26,10 +27,9 @@ MOST_VISITS, FEWEST_AT_A_VISIT = 8, 20
 SURPRISING = 0.01
 
 
-def thinned(fit: Estimates, most: int) -> Values:
+def spaced_draws(fit: Estimates, most: int) -> Values:
     """Up to `most` of the draws, evenly spaced."""
-    positions = spaced(fit.sample.size, most)
-    return {key: draws[positions] for key, draws in fit.sample.values.items()}
+    return take_draws(fit.sample.values, spaced(fit.sample.size, most))
 
 
 def shown_rows(fit: Estimates) -> np.ndarray:
@@ -58,7 +58,7 @@ class Replicates:
 
     @classmethod
     def of(cls, fit: Estimates) -> "Replicates":
-        spec, likelihood, rows, values = fit.spec, fit.spec.likelihood, shown_rows(fit), thinned(fit, DATA_SETS)
+        spec, likelihood, rows, values = fit.spec, fit.spec.likelihood, shown_rows(fit), spaced_draws(fit, DATA_SETS)
         frame, population = spec.frame.take(rows), Population("fitted", fit.seed)
         eta = spec.linear(frame, values, population)
         # Under a frequency weight, a subject's second copy must not share the residuals of its first.

@@ -14,10 +14,20 @@ from bayeslm.formula import display, level_label
 from bayeslm.inference.routes import as_seed, whole_number
 from bayeslm.intervals import Table, check_interval
 from bayeslm.results.attendance import AttendanceMethods
+from bayeslm.results.blocks import take_draws
 from bayeslm.results.completion import Completion
 from bayeslm.results.grid import Grid, grid_variables
 from bayeslm.results.marginal import MarginalMethods
-from bayeslm.results.tipping import Reanalysis, as_delta, check_arm, dropouts, ordered_likelihood, shifts
+from bayeslm.results.tipping import (
+    Reanalysis,
+    as_deltas,
+    check_arm,
+    default_deltas,
+    dropouts,
+    ordered_likelihood,
+    shifts,
+    side_of_zero,
+)
 from bayeslm.terms.groups import GroupTerm
 
 type Deltas = Sequence[float] | Mapping[Any, float | Sequence[float]]
@@ -47,7 +57,7 @@ class ImputationMethods(MarginalMethods, AttendanceMethods):
         shift = shifts(completion, delta, arm)
         chosen = np.random.default_rng(seed).choice(self.sample.size, m, replace=False)
         y = np.empty((len(completion.y), m))
-        for block in completion.draw({key: draws[chosen] for key, draws in self.sample.values.items()}, seed):
+        for block in completion.draw(take_draws(self.sample.values, chosen), seed):
             y[block.positions] = block.eta + block.residuals
         missing, table = np.isnan(completion.y), completion.table
         y = np.where(missing[:, None], y + shift[:, None], completion.y[:, None])
@@ -105,9 +115,9 @@ class ImputationMethods(MarginalMethods, AttendanceMethods):
         analysis = Reanalysis(completion, self.sample.values, rows, dropouts(completion, factor, arms), self.seed)
 
         if isinstance(deltas, Mapping):
-            settings = list(product(*map(_listed, deltas.values())))
+            settings = list(product(*map(as_deltas, deltas.values())))
         else:
-            steps = _default_deltas(analysis, prob) if deltas is None else _listed(deltas)
+            steps = default_deltas(analysis, prob) if deltas is None else as_deltas(deltas)
             settings = [(step,) * len(arms) for step in steps]
         if not (arms and 0 < len(settings) <= limits.MAX_DELTAS):
             raise BayesLMError(f"deltas must give 1 to {limits.MAX_DELTAS:,} combinations.")
@@ -116,8 +126,8 @@ class ImputationMethods(MarginalMethods, AttendanceMethods):
         draws = dict(zip((name + setting for name in wanted.labels for setting in settings), shifted, strict=True))
         table = self.signed_table(draws, prob)
         table.index.names = [factor, *(f"delta[{arm}]" for arm in arms)]
-        original = np.repeat(_side(analysis.draws, prob), len(settings))
-        table["tipped"] = _side(shifted, prob) != original
+        original = np.repeat(side_of_zero(analysis.draws, prob), len(settings))
+        table["tipped"] = side_of_zero(shifted, prob) != original
         return table.drop(columns=["ess_bulk", "ess_tail", "r_hat"]).noted(
             f"At {likelihood.visit_name} {label}. delta is added to the responses after a subject's last observed "
             "visit, and the uncertainty of imputing them is pooled.",
@@ -143,28 +153,3 @@ class ImputationMethods(MarginalMethods, AttendanceMethods):
         return label, {
             name: frame.values_of(name).iloc[row] for name in variables if by_visit[name] == 1 < by_subject[name]
         }
-
-
-def _listed(deltas: Any) -> list[float]:
-    return list(dict.fromkeys(map(as_delta, deltas if pd.api.types.is_list_like(deltas) else [deltas])))
-
-
-def _side(draws: np.ndarray, prob: float) -> np.ndarray:
-    """1 where an interval lies above zero, -1 where below, else 0."""
-    lower, upper = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=1)
-    return (lower > 0).astype(int) - (upper < 0)
-
-
-def _default_deltas(analysis: Reanalysis, prob: float) -> list[float]:
-    """Round steps that carry each contrast to zero, or, if one's interval holds zero already, to either side."""
-    slopes, means, sds = analysis.slopes.sum(axis=1), analysis.draws.mean(axis=1), analysis.draws.std(axis=1)
-    moves = np.abs(slopes) > 1e-6
-    if not moves.any():
-        return [0.0]
-    margins = np.where(_side(analysis.draws, prob) == 0, 3 * sds, 0)
-    ends = np.append((np.array([margins, -margins]) - means)[:, moves] / slopes[moves], 0)
-    rough = np.ptp(ends) / 10
-    unit = 10.0 ** np.floor(np.log10(rough))
-    step = unit * min(multiple for multiple in (1, 2, 5, 10) if multiple * unit >= rough)
-    steps = np.arange(np.floor(ends.min() / step), np.ceil(ends.max() / step) + 1)
-    return [float(f"{count * step:z.6g}") for count in (steps[::-1] if ends.max() <= 0 else steps)]

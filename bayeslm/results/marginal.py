@@ -138,13 +138,13 @@ class MarginalMethods(Estimates):
         table.index.names = ["outcome"] * (table.index.nlevels - len(grid.names)) + grid.names
         notes = list(wanted.notes)
         if benefit is not None:
-            table["p_benefit"] = [np.mean(each > 0 if benefit == "higher" else each < 0) for each in draws.values()]
+            sign = 1 if benefit == "higher" else -1
+            table.add_probability("p_benefit", [np.mean(sign * each > 0) for each in draws.values()])
             notes.append(f"p_benefit: the probability of a {benefit} mean than the reference level's.")
         return table.noted(*notes, *averaging_notes(self.spec, averaging))
 
     def signed_table(self, draws: Mapping[Any, np.ndarray], prob: float = 0.95, interval: str = "eti") -> Table:
         """`table`, with each quantity's probability of being above zero."""
         table = self.table(draws, prob, interval)
-        positive = [np.mean(each > 0) for each in draws.values()]
-        table.insert(list(table.columns).index("upper") + 1, "p_positive", positive)
+        table.add_probability("p_positive", [np.mean(each > 0) for each in draws.values()])
         return table

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from bayeslm.formula import Frame
+from bayeslm.results.blocks import spans
 from bayeslm.results.estimates import Estimates
+from bayeslm.results.prediction import BLOCK_ELEMENTS
 from bayeslm.terms.base import Population
-
-BLOCK_ELEMENTS = 2**21
 
 
 def mean_linear(fit: Estimates, frame: Frame) -> np.ndarray:
@@ -20,8 +20,8 @@ def mean_linear(fit: Estimates, frame: Frame) -> np.ndarray:
         weights = [spec.coefficients.stated(values["coef"]), *(values[term.key] for term in spec.terms)]
         eta = spec.offset + sum(basis @ part.ravel() for basis, part in zip(spec.bases, weights, strict=True))
         return eta.reshape(-1, len(frame))
-    step, population = max(BLOCK_ELEMENTS // len(values["coef"]), 1), Population("fitted", fit.seed)
-    blocks = (frame.take(slice(first, first + step)) for first in range(0, len(frame), step))
+    population = Population("fitted", fit.seed)
+    blocks = map(frame.take, spans(len(frame), len(values["coef"]), BLOCK_ELEMENTS))
     return np.hstack([spec.linear(block, values, population).mean(axis=2) for block in blocks])
 
 

@@ -1,6 +1,7 @@
 """Predictions, in blocks of rows, so that no array of all rows by all draws exists unless it is asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from bayeslm.errors import BayesLMError
 from bayeslm.factory.spec import Spec
 from bayeslm.families.covariance.repeated import RepeatedLikelihood
 from bayeslm.formula import Frame
-from bayeslm.intervals import describe
-from bayeslm.numerics.threads import map_threads, use_cores
+from bayeslm.intervals import mean_and_interval
 from bayeslm.priors.parameters import Values
+from bayeslm.results.blocks import first_of_each, map_blocks, spans, tiles
 from bayeslm.results.subjects import SubjectResiduals
 from bayeslm.terms.base import Population
+from bayeslm.terms.groups import GroupTerm
 
 KINDS = ("linear", "mean", "response")
 GROUPS = ("fitted", "zero", "average")
@@ -44,25 +46,34 @@ class Prediction:
 
     def at(self, rows: slice) -> np.ndarray:
         """The draws at some of the rows: (outcomes, rows, draws)."""
+        return np.concatenate(list(self._tiles(np.arange(rows.start, rows.stop))), axis=1)
+
+    def _tiles(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """The draws at these rows, a few rows at a time."""
         frame, likelihood = self.frame.take(rows), self.spec.likelihood
         eta = self.spec.linear(frame, self.values, self.population)
         averaged = self.population.groups == "average"
-        if self.kind == "linear":
-            return eta
+        if self.residuals is not None:
+            eta += self.residuals.at(rows, draw=self.kind == "response")
         if self.kind == "response":
-            rng = self.population.generator("response", str(rows.start))
+            rng = self.population.generator("response", str(rows[0]))
             if averaged:  # each row is from a new group
                 eta += self._group_spread(frame, eta.shape) * rng.standard_normal(eta.shape)
             if self.residuals is None:
-                return likelihood.simulate(eta, self.values, frame, rng)
-        if self.residuals is not None:
-            return eta + self.residuals.at(rows, draw=self.kind == "response")
-        if not averaged or likelihood.is_linear:
-            return likelihood.mean(eta, self.values)
+                eta = likelihood.simulate(eta, self.values, frame, rng)
+        if self.kind != "mean" or likelihood.is_linear:
+            return (eta[:, tile] for tile in tiles(eta))
+        if not averaged:
+            return (likelihood.mean(eta[:, tile], self.values) for tile in tiles(eta))
         spread = self._group_spread(frame, eta.shape)
-        nodes = zip(*_normal_nodes(len(eta), spread.max()), strict=True)
-        terms = (weight * likelihood.mean(eta + spread * node[:, None, None], self.values) for node, weight in nodes)
-        return np.asarray(sum(terms))
+        if likelihood.scales[0].kind == "log":  # the mean of a log-normal
+            return (likelihood.mean(eta[:, tile] + spread[:, tile] ** 2 / 2, self.values) for tile in tiles(eta))
+        nodes = _normal_nodes(len(eta), spread.max())
+        return (self._averaged(eta[:, tile], spread[:, tile], *nodes) for tile in tiles(eta))
+
+    def _averaged(self, eta: np.ndarray, spread: np.ndarray, nodes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        means = (self.spec.likelihood.mean(eta + spread * node[:, None, None], self.values) for node in nodes)
+        return np.asarray(sum(weight * mean for weight, mean in zip(weights, means, strict=True)))
 
     def _group_spread(self, frame: Frame, shape: tuple[int, ...]) -> np.ndarray:
         variance = np.zeros(shape)
@@ -70,15 +81,13 @@ class Prediction:
             variance[term.site.index] += term.variance(frame, self.values)
         return np.sqrt(np.maximum(variance, 0))
 
-    def spans(self) -> list[slice]:
-        step = max(BLOCK_ELEMENTS // (self.size * len(self.outcomes)), 1)
-        return [slice(start, min(start + step, len(self.frame))) for start in range(0, len(self.frame), step)]
+    def spans(self, rows: int | None = None) -> list[slice]:
+        """The blocks of this many rows, by default all."""
+        return spans(rows or len(self.frame), self.size * len(self.outcomes), BLOCK_ELEMENTS)
 
     def blocks[Result](self, function: Callable[[slice, np.ndarray], Result]) -> list[Result]:
         """`function(rows, draws at those rows)` for each block of rows."""
-        first, *rest = self.spans()
-        with use_cores():  # the first block alone, since it fills the frame's caches
-            return [function(first, self.at(first)), *map_threads(lambda rows: function(rows, self.at(rows)), rest)]
+        return map_blocks(lambda rows: function(rows, self.at(rows)), self.spans())
 
     def draws(self) -> np.ndarray:
         result = np.empty((len(self.outcomes), len(self.frame), self.size))
@@ -87,15 +96,33 @@ class Prediction:
 
     def table(self, prob: float) -> pd.DataFrame:
         """Mean, sd and interval by row. With several outcomes, each is a group of columns, one for each outcome."""
-        parts = self.blocks(lambda _, draws: describe(draws, prob))
+        rows, places = self._distinct()
+
+        def described(block: slice) -> np.ndarray:
+            return np.concatenate([mean_and_interval(draws, prob) for draws in self._tiles(rows[block])], axis=2)
+
+        found = np.concatenate(map_blocks(described, self.spans(len(rows))), axis=2)[:, :, places]
         columns = {
-            name if self.outcomes == ("",) else (name, outcome): np.concatenate(
-                [part[name][position] for part in parts]
-            )
-            for name in ("mean", "sd", "lower", "upper")
-            for position, outcome in enumerate(self.outcomes)
+            name if self.outcomes == ("",) else (name, outcome): column
+            for name, by_outcome in zip(("mean", "sd", "lower", "upper"), found, strict=True)
+            for outcome, column in zip(self.outcomes, by_outcome, strict=True)
         }
         return pd.DataFrame(columns, index=self.frame.index)
+
+    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rows whose predictions stand for all, and each row's place among them."""
+        if self.kind == "response" or self.residuals is not None:
+            return np.arange(len(self.frame)), np.arange(len(self.frame))
+        formula, groups = self.spec.formula, [term for term in self.spec.terms if isinstance(term, GroupTerm)]
+        if self.population.groups != "fitted":  # the level no longer matters
+            formula = replace(formula, groups=tuple(replace(group, factors=()) for group in formula.groups))
+        rows, places = first_of_each(self.frame.table, formula.predictors)
+        if not groups or self.population.groups != "fitted":
+            return rows, places
+        # A block is quickest when it needs the effects of few levels.
+        factors = max(groups, key=lambda term: term.levels).spec.factors
+        order = np.argsort(self.frame.factor(*factors, unseen="extend").codes[rows], kind="stable")
+        return rows[order], np.argsort(order)[places]
 
 
 def _normal_nodes(dimensions: int, spread: float) -> tuple[np.ndarray, np.ndarray]:

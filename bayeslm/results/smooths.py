@@ -14,18 +14,19 @@ from bayeslm.errors import BayesLMError
 from bayeslm.expressions import suggest
 from bayeslm.formula.syntax import display
 from bayeslm.inference.routes import as_seed, whole_number
-from bayeslm.intervals import Table, check_interval, credible, describe
+from bayeslm.intervals import Table, check_interval, credible, mean_and_interval
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.program import on_draws
 from bayeslm.priors.parameters import Symbols, variable_name
+from bayeslm.results.blocks import spans, take_draws
 from bayeslm.results.estimates import Estimates
+from bayeslm.results.prediction import BLOCK_ELEMENTS
 from bayeslm.terms.base import Population
 from bayeslm.terms.smooths.base import Layout, Points, Smooth, spaced
 
 # Points of the default grid along each input, by the number of inputs.
 GRID = {1: 100, 2: 20}
 MOST_GRID_POINTS = 100_000
-BLOCK_POINTS = 512
 # Rows times draws spent on the effective degrees of freedom.
 EDF_WORK = 40_000_000
 
@@ -66,11 +67,9 @@ class SmoothMethods(Estimates):
         parts, centered = self._smooths[name], self._has_level if centered is None else centered
         layout = parts[0].layout
         where, labels = self._smooth_points(layout, data, points)
-        blocks = [
-            describe(self._curve(parts, where.take(slice(first, first + BLOCK_POINTS)), centered, seed), prob)
-            for first in range(0, len(labels), BLOCK_POINTS)
-        ]
-        columns = {key: np.concatenate([block[key] for block in blocks]) for key in ("mean", "sd", "lower", "upper")}
+        blocks = spans(len(labels), self.sample.size, BLOCK_ELEMENTS)
+        found = [mean_and_interval(self._curve(parts, where.take(block), centered, seed), prob) for block in blocks]
+        columns = dict(zip(("mean", "sd", "lower", "upper"), np.hstack(found), strict=True))
         labels = labels.rename(columns=lambda column: f"{column} (input)" if column in columns else column)
         edf, method, count = self._edf[name], parts[0].method, len(layout.inputs)
         note = f"{name}: {method}; {edf:.1f} effective degrees of freedom{'; centred' * centered}."
@@ -169,7 +168,7 @@ class SmoothMethods(Estimates):
         chosen = spaced(sample.size, max(EDF_WORK // len(spec.offset), 500))
         sites, terms = spec.coefficients.sites, [part for parts in self._smooths.values() for part in parts]
         constants = np.hstack([np.asarray(site.place(np.ones((len(spec.frame), 1)))) for site in sites])
-        values = {key: draws[chosen] for key, draws in sample.values.items()}
+        values = dict(take_draws(sample.values, chosen))
         values |= {"coef": spec.coefficients.stated(values["coef"]), "shift": np.zeros((len(chosen), len(sites)))}
 
         def slopes(symbols: Symbols) -> list[TensorVariable]:

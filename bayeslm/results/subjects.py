@@ -40,7 +40,7 @@ class SubjectResiduals:
             return False
         return bool((likelihood.subjects_at(frame).codes < len(likelihood.subjects)).any())
 
-    def at(self, rows: slice, draw: bool) -> np.ndarray:
+    def at(self, rows: np.ndarray, draw: bool) -> np.ndarray:
         """(rows, draws)."""
         subjects = np.unique(self.layout.subject[self.codes[rows]])
         size = len(self.values["coef"])

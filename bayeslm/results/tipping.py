@@ -36,6 +36,10 @@ def as_delta(value: Any) -> float:
     return float(value)
 
 
+def as_deltas(deltas: Any) -> list[float]:
+    return list(dict.fromkeys(map(as_delta, deltas if pd.api.types.is_list_like(deltas) else [deltas])))
+
+
 def check_arm(completion: Completion, arm: str) -> None:
     if arm not in (columns := completion.spec.formula.predictors):
         raise BayesLMError(f"The model has no column {arm!r}. {suggest(arm, columns)}")
@@ -122,3 +126,24 @@ class Reanalysis:
         """(contrasts, draws)."""
         growth = (2 * self._crossed @ delta + (self._added @ delta @ delta)[:, None]) / self._squares
         return self.draws + (self.slopes @ delta)[:, None] + (np.sqrt(1 + growth) - 1) * self.errors
+
+
+def side_of_zero(draws: np.ndarray, prob: float) -> np.ndarray:
+    """1 where an interval lies above zero, -1 where below, else 0."""
+    lower, upper = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=1)
+    return (lower > 0).astype(int) - (upper < 0)
+
+
+def default_deltas(analysis: Reanalysis, prob: float) -> list[float]:
+    """Round steps that carry each contrast to zero, or, if one's interval holds zero already, to either side."""
+    slopes, means, sds = analysis.slopes.sum(axis=1), analysis.draws.mean(axis=1), analysis.draws.std(axis=1)
+    moves = np.abs(slopes) > 1e-6
+    if not moves.any():
+        return [0.0]
+    margins = np.where(side_of_zero(analysis.draws, prob) == 0, 3 * sds, 0)
+    ends = np.append((np.array([margins, -margins]) - means)[:, moves] / slopes[moves], 0)
+    rough = np.ptp(ends) / 10
+    unit = 10.0 ** np.floor(np.log10(rough))
+    step = unit * min(multiple for multiple in (1, 2, 5, 10) if multiple * unit >= rough)
+    steps = np.arange(np.floor(ends.min() / step), np.ceil(ends.max() / step) + 1)
+    return [float(f"{count * step:z.6g}") for count in (steps[::-1] if ends.max() <= 0 else steps)]

@@ -20,8 +20,9 @@ from bayeslm.inference.routes import as_seed, sample_posterior, whole_number
 from bayeslm.intervals import Table
 from bayeslm.parallel import Failure, run_many
 from bayeslm.priors.parameters import Values
+from bayeslm.results.blocks import spans, take_draws
 from bayeslm.terms.base import Population
-from bayeslm.validation.pointwise import BLOCK_ELEMENTS, take_draws
+from bayeslm.validation.pointwise import BLOCK_ELEMENTS
 from bayeslm.validation.ranks import rank, uniformity
 from bayeslm.validation.simulation import Simulated, log_likelihood, simulate, unweighted
 
@@ -148,9 +149,8 @@ def _replicate(
         recipe.with_response(*simulated.columns).build(), seed, cores=1, progress=False, **options
     )
     spec, parts = sample.spec, []
-    step = max(BLOCK_ELEMENTS // simulated.eta.size, 1)
-    for first in range(0, sample.size, step):
-        values = take_draws(sample.values, slice(first, first + step))
+    for run in spans(sample.size, simulated.eta.size, BLOCK_ELEMENTS):
+        values = take_draws(sample.values, run)
         eta = spec.linear(spec.frame, values, Population("fitted", seed))
         quantities = _quantities(spec, eta, values)
         parts.append([*(quantities[name].copy() for name in truths), log_likelihood(spec, eta, values)])

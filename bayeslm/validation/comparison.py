@@ -18,6 +18,14 @@ from bayeslm.validation.response import DENSITY, MASS
 from bayeslm.validation.scores import KFold, Score, statement
 from bayeslm.validation.units import Units, find_units, groupings
 
+LEGEND = [
+    "elpd, se: the units' total score, and its standard error.",
+    "elpd_diff, dse: the difference from the best model, and its standard error.",
+    "p_worse: the probability of predicting worse than the best; rough under 100 units or within 4 of the best.",
+    "weight: the model's share in the best-predicting mixture (stacking).",
+    "p: the effective number of parameters.",
+]
+
 
 def compare(
     fits: Mapping[str, Estimates | Score],
@@ -27,7 +35,7 @@ def compare(
     executor: Any = None,
     progress: bool | None = None,
 ) -> Table:
-    """ArviZ's table of models, best first, with stacking weights.
+    """The models, best first, with ArviZ's differences and stacking weights.
 
     Parameters
     ----------
@@ -105,6 +113,11 @@ def _check(units: Mapping[str, Units]) -> None:
             )
 
 
+def _for_loss(text: str) -> str:
+    """Without a likelihood, a score is no log predictive density."""
+    return text.replace("elpd", "score")
+
+
 def _table(scores: Mapping[str, Score]) -> Table:
     for name, score in scores.items():
         if not np.isfinite(score.elpd):
@@ -120,13 +133,16 @@ def _table(scores: Mapping[str, Score]) -> Table:
         score.elpd_i = aligned[name] - best
     table = Table(compare_scores(shifted, round_to="none"))
     first = next(iter(scores.values()))
-    if not first.units.response.is_likelihood:
-        columns = {"rank": "rank", "elpd_diff": "score_diff", "dse": "dse", "elpd": "score", "se": "se"}
-        table = table[list(columns)].rename(columns=columns)
+    if first.units.response.is_likelihood:
+        table, legend = table[["rank", "elpd_diff", "dse", "p_worse", "weight", "elpd", "se", "p"]], LEGEND
+    else:
+        table = table[["rank", "elpd_diff", "dse", "elpd", "se"]].rename(columns=_for_loss)
+        legend = list(map(_for_loss, LEGEND[:2]))
     methods = (f"{score.n_folds}-fold" if isinstance(score, KFold) else "leave-one-out" for score in scores.values())
     return table.noted(
         f"By {' and '.join(dict.fromkeys(methods))} cross-validation; higher is better.",
         statement(first.units),
+        *legend,
         *(f"{name}: {note}" for name, score in scores.items() for note in (*score.notes, *score.problems)),
         unit=first.unit,
     )

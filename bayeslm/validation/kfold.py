@@ -10,10 +10,11 @@ from bayeslm.errors import BayesLMError
 from bayeslm.families.cox import CoxLikelihood
 from bayeslm.inference.routes import Sample, as_seed, whole_number
 from bayeslm.parallel import Failure
-from bayeslm.validation.leave_one_out import thinned
+from bayeslm.validation.leave_one_out import affordable_draws
 from bayeslm.validation.pointwise import Pointwise
-from bayeslm.validation.refits import log_mean_exp, refit
+from bayeslm.validation.refits import refit
 from bayeslm.validation.scores import KFold, totals
+from bayeslm.validation.smoothing import log_mean_exp
 from bayeslm.validation.units import Units
 
 
@@ -29,7 +30,7 @@ def kfold(sample: Sample, units: Units, k: int, seed: int, executor: Any, progre
     notes, fitted = [], np.nan
     if units.response.is_likelihood:
         pointwise = Pointwise(sample.spec, units)
-        fitted = units.counts @ pointwise.blocks(log_mean_exp, sample.spec, thinned(sample, pointwise))
+        fitted = units.counts @ pointwise.blocks(log_mean_exp, sample.spec, affordable_draws(sample, pointwise))
         notes = pointwise.notes()
 
     outcomes, doubts = refit(sample, units, [copies[folds == fold] for fold in range(k)], seed, executor, progress)

@@ -4,16 +4,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from bayeslm.errors import BayesLMError
 from bayeslm.inference.diagnostics import HARMLESS_WEIGHT, PARETO_K_LIMIT
 from bayeslm.inference.routes import Sample, whole_number
 from bayeslm.parallel import Failure
 from bayeslm.priors.parameters import Values
-from bayeslm.validation.pointwise import Pointwise, take_draws
-from bayeslm.validation.refits import log_mean_exp, refit
+from bayeslm.results.blocks import take_draws
+from bayeslm.validation.pointwise import Pointwise
+from bayeslm.validation.refits import refit
 from bayeslm.validation.scores import LeaveOneOut, by_copy, totals
+from bayeslm.validation.smoothing import log_mean_exp, smoothed_scores
 from bayeslm.validation.units import Units
 
 # Draws are thinned, to no fewer than ENOUGH_DRAWS, where all of them would take more densities than this.
@@ -34,7 +35,7 @@ def require_likelihood(units: Units) -> None:
         )
 
 
-def thinned(sample: Sample, pointwise: Pointwise) -> Values:
+def affordable_draws(sample: Sample, pointwise: Pointwise) -> Values:
     affordable = max(MOST_DENSITIES / (len(sample.spec.frame) * pointwise.passes), ENOUGH_DRAWS)
     return take_draws(sample.values, slice(None, None, max(int(sample.size / affordable), 1)))
 
@@ -48,7 +49,7 @@ def leave_one_out(
     if sample.size < FEWEST_DRAWS:
         raise BayesLMError(f"loo() needs {FEWEST_DRAWS} draws or more, but the fit has {sample.size}. Ask for more.")
     pointwise = Pointwise(sample.spec, units)
-    values = thinned(sample, pointwise)
+    values = affordable_draws(sample, pointwise)
     size, is_large = len(values["coef"]), len(units.counts) > MANY_UNITS
     effective = size if sample.convergence is None else np.fmin(sample.convergence.ess_bulk.mean(), size)
     good_k = min(1 - 1 / np.log10(size), PARETO_K_LIMIT)
@@ -59,7 +60,9 @@ def leave_one_out(
     if size < sample.size:
         notes.append(f"To save time, {size:,} of the {sample.size:,} draws were used.")
     if np.isnan(k).any():
-        notes.append(f"Pareto k is left out for {np.isnan(k).sum():,} whose weights are too even to need smoothing.")
+        notes.append(
+            f"Pareto k is blank where weights are too even to need it: {np.isnan(k).sum():,} of {len(k):,} units."
+        )
     worst = np.argsort(-k)[: min(refits, (k > good_k).sum())]
     outcomes, doubts = refit(sample, units, list(worst[:, None]), sample.seed, executor, progress)
     mended = []
@@ -68,7 +71,7 @@ def leave_one_out(
             scores[unit], k[unit] = outcome.scores.item(), 0.0
             mended.append(unit)
     if mended:
-        notes.append(f"{len(mended)} with Pareto k above {good_k:.2g} were scored by refitting without them.")
+        notes.append(f"Scored by a refit, as Pareto k was above {good_k:.2g}: {len(mended):,} of {len(k):,} units.")
     if left := int((k > good_k).sum()):
         doubts.append(
             f"Pareto k is above {good_k:.2g} for {left:,} of {len(k):,} {units.name} units, so elpd may be too high. "
@@ -90,18 +93,17 @@ def leave_one_out(
 
 def _weigh(harmless: float, efficiency: float, good_k: float, log_likelihood: np.ndarray) -> np.ndarray:
     """For each unit: its score when left out, its score in the fit, and Pareto k."""
-    least, size = log_likelihood.min(axis=1), log_likelihood.shape[1]
-    largest = 1 / np.exp(least[:, None] - log_likelihood).mean(axis=1)
-    scores, k = least + np.log(largest), np.full(len(least), np.nan)
-    rough = np.flatnonzero(largest > harmless)
-    # A tail of equal weights has no shape.
-    tied = (log_likelihood[rough] == least[rough, None]).sum(axis=1) >= min(size // 5, int(3 * size**0.5))
-    k[rough], rough = np.inf, rough[~tied]
-    if len(rough):
-        with np.errstate(all="ignore"):
-            log_weights, shapes = array_stats.psislw(log_likelihood[rough], r_eff=efficiency)
-        scores[rough] = log_mean_exp(log_weights + log_likelihood[rough]) + np.log(size)
-        k[rough] = np.where(np.isnan(shapes), np.inf, shapes)
+    least = log_likelihood.min(axis=1)
+    with np.errstate(all="ignore"):
+        weights = least[:, None] - log_likelihood
+        np.exp(weights, out=weights)
+        largest = 1 / weights.mean(axis=1)  # as a multiple of the mean weight
+        scores, k = least + np.log(largest), np.full(len(least), np.nan)
+        fitted = least + np.log(np.reciprocal(weights, out=weights).mean(axis=1))
+        if (underflowed := ~np.isfinite(fitted)).any():
+            fitted[underflowed] = log_mean_exp(log_likelihood[underflowed])
+        if (rough := largest > harmless).any():
+            scores[rough], k[rough] = smoothed_scores(log_likelihood[rough], efficiency)
     k[(k > good_k) & (largest < EVEN_WEIGHT)] = np.nan
     k[~np.isfinite(scores)] = np.inf
-    return np.column_stack([scores, log_mean_exp(log_likelihood), k])
+    return np.column_stack([scores, fitted, k])

@@ -14,6 +14,7 @@ from bayeslm.inference.routes import Sample, sample_posterior
 from bayeslm.parallel import Outcomes, run_many
 from bayeslm.results.prediction import Prediction
 from bayeslm.validation.pointwise import Pointwise
+from bayeslm.validation.smoothing import log_mean_exp
 from bayeslm.validation.units import Units
 
 
@@ -22,11 +23,6 @@ class HeldOut(NamedTuple):
 
     scores: np.ndarray
     problems: tuple[str, ...]
-
-
-def log_mean_exp(values: np.ndarray) -> np.ndarray:
-    peak = values.max(axis=-1)
-    return peak + np.log(np.exp(values - peak[..., None]).mean(axis=-1))
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from bayeslm.families.adjustable import Adjustable
 from bayeslm.families.covariance.repeated import RepeatedLikelihood
 from bayeslm.families.cox import CoxLikelihood
 from bayeslm.priors.parameters import Values
+from bayeslm.results.blocks import take_draws
 from bayeslm.terms.base import Population
-from bayeslm.validation.pointwise import take_draws
 
 # Rows times replications, all of which are held at once.
 MOST_SIMULATED = 50_000_000

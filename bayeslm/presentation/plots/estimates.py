@@ -11,7 +11,7 @@ from bayeslm.figures import INK, Figure, draw_intervals, entitle, panels, plain,
 from bayeslm.intervals import describe, interval_name
 from bayeslm.presentation.columns import ratio_name, slopes
 from bayeslm.presentation.plots.canvas import MOST_LABELS, Names, chosen, limited
-from bayeslm.presentation.replicates import thinned
+from bayeslm.presentation.replicates import spaced_draws
 from bayeslm.terms.groups import GroupTerm
 from bayeslm.terms.smooths.base import spaced
 
@@ -19,6 +19,8 @@ from bayeslm.terms.smooths.base import spaced
 SHARED_RANGE = 12.0
 ROW_HEIGHT = 0.24
 MOST_LEVELS, MOST_VISITS = 1000, 50
+# Numbers in all the draws of a covariance matrix that are averaged.
+MOST_ELEMENTS = 4_000_000
 
 
 def forest(
@@ -79,7 +81,7 @@ def correlation_matrices(fit: Any) -> dict[str, pd.DataFrame]:
     matrices, likelihood = {}, fit.spec.likelihood
     if isinstance(likelihood, SubjectLikelihood) and likelihood.visits:
         visits = list(likelihood.visits[:MOST_VISITS])
-        by_arm = likelihood.matrices(thinned(fit, 4_000_000 // len(visits) ** 2), np.arange(len(visits)))
+        by_arm = likelihood.matrices(spaced_draws(fit, MOST_ELEMENTS // len(visits) ** 2), np.arange(len(visits)))
         for arm, covariance in zip(likelihood.arms, by_arm, strict=True):
             sd = np.sqrt(covariance.diagonal(axis1=1, axis2=2))
             mean = (covariance / sd[:, None] / sd[:, :, None]).mean(axis=0)
@@ -87,8 +89,7 @@ def correlation_matrices(fit: Any) -> dict[str, pd.DataFrame]:
             matrices[name] = pd.DataFrame(mean, visits, visits)
     for term in fit.spec.terms:
         if isinstance(term, GroupTerm) and term.correlation is not None:
-            factors = fit.sample.values[term.correlation.key]
-            mean = (factors @ factors.mT).mean(axis=0)
+            mean = term.correlations(fit.sample.values).mean(axis=0)
             matrices[term.site.prefix + term.text] = pd.DataFrame(mean, term.names, term.names)
     return matrices
 

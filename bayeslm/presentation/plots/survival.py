@@ -7,7 +7,7 @@ from bayeslm.factory.spec import Spec
 from bayeslm.figures import MOST_CURVES, Figure, color, draw_band, legend, panels, plain
 from bayeslm.intervals import interval_name
 from bayeslm.presentation.plots.canvas import chosen, limited
-from bayeslm.presentation.plots.conditional import (
+from bayeslm.presentation.plots.typical import (
     curve_values,
     held_note,
     levels_of,
