@@ -82,7 +82,7 @@ def _replicate(
         recipe = recipe.on_rows(kept[drawn > 0], (drawn * weights / units.copies[units.codes])[drawn > 0])
     optimum = solve(recipe.build())
     groups = {term.key for term in optimum.problem.groups}
-    return {key: value for key, value in optimum.values(optimum.point[None]).items() if key not in groups}
+    return {key: value for key, value in optimum.estimates.items() if key not in groups}
 
 
 def _mentions(key: str, columns: list[str]) -> bool:

@@ -1,28 +1,26 @@
 """A classical fit, as users see it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from typing import Any, TypedDict, Unpack
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
-from bayeslm.classical.bootstrap import resample
-from bayeslm.classical.chart import LEAST_AMPLITUDE
-from bayeslm.classical.comparison import LikelihoodRatio, likelihood_ratio
+from bayeslm.classical.coordinates.variances import LEAST_AMPLITUDE
+from bayeslm.classical.likelihood_ratio import LikelihoodRatio, likelihood_ratio
 from bayeslm.classical.optimum import Optimum
 from bayeslm.classical.options import Options
 from bayeslm.classical.prediction import at_means, curve, predictions
-from bayeslm.classical.problem import listed
 from bayeslm.classical.solvers import solve
-from bayeslm.classical.spread import Delta, Percentiles, Spread
-from bayeslm.classical.units import declared_clusters, independent_units
+from bayeslm.classical.standard_errors import Resampling, Spread, StandardErrors
+from bayeslm.classical.units import declared_clusters
 from bayeslm.errors import BayesLMError
-from bayeslm.expressions import suggest
+from bayeslm.expressions import listed, suggest
 from bayeslm.factory.spec import Spec
 from bayeslm.families.covariance.likelihood import SubjectLikelihood
-from bayeslm.intervals import Table, check_interval
+from bayeslm.intervals import Table
 from bayeslm.numerics.threads import use_cores
 from bayeslm.priors.parameters import Values
 from bayeslm.results.estimates import named_draws
@@ -30,17 +28,7 @@ from bayeslm.results.grid import Combinations, Grid
 from bayeslm.results.marginal import Averaging, By, averaging_grid, averaging_notes, combined, grid_prediction
 from bayeslm.terms.smooths.base import Smooth
 
-ERRORS = ("model", "observed", "sandwich", "bootstrap")
 INTERVAL = ["estimate", "se", "lower", "upper"]
-
-
-class Resampling(TypedDict, total=False):
-    """`cluster` names the column of independent units. The others are for the bootstrap."""
-
-    cluster: str | None
-    replicates: int
-    seed: int | None
-    executor: Any
 
 
 class Marginals(Averaging, Resampling, total=False):
@@ -55,11 +43,11 @@ class Estimate:
     """
 
     def __init__(self, spec: Spec, table: pd.DataFrame, options: Options) -> None:
-        self.options, self._table, self._mean = options, table, spec.coefficients.mean
+        self.options, self._mean = options, spec.coefficients.mean
         with use_cores():
             self.optimum: Optimum = solve(spec, options)
         self.spec = self.optimum.problem.spec
-        self._spreads: dict[tuple, Spread] = {}
+        self._errors = StandardErrors(self.optimum, options, table)
 
     @property
     def nobs(self) -> int:
@@ -163,16 +151,16 @@ class Estimate:
         self, prob: float = 0.95, se: str = "model", effects: bool = False, **resampling: Unpack[Resampling]
     ) -> Table:
         """One row for each parameter, and with `effects` the conditional mode of each level of each group term."""
-        spread = self._spread(prob, se, False, resampling)
+        spread = self._errors.spread(prob, se, False, resampling)
         table = self._parameter_table(spread, prob, se)[INTERVAL]
         if effects and self.optimum.problem.groups:
-            conditional = self._spread(prob, "model", True, {})
+            conditional = self._errors.spread(prob, "model", True, {})
             modes = {
                 f"{name}[{level}]": draws
                 for name, term in self.spec.effects(conditional.values).items()
                 for level, draws in zip(term.levels, term.draws.T, strict=True)
             }
-            table = pd.concat([table, _described(conditional, modes, prob)[INTERVAL]])
+            table = pd.concat([table, conditional.table(modes, prob)[INTERVAL]])
         return self._marked(spread, table, prob, se).noted(*self._scale_notes(table, se))
 
     def _scale_notes(self, table: pd.DataFrame, se: str) -> list[str]:
@@ -183,7 +171,7 @@ class Estimate:
 
     def _parameter_table(self, spread: Spread, prob: float, se: str) -> pd.DataFrame:
         reported = self._report(spread.values)
-        table = _described(spread, reported, prob, [self._scale(name) for name in reported])
+        table = spread.table(reported, prob, [self._scale(name) for name in reported])
         for name, bounds in self.optimum.pivots(prob).items() if se == "model" else ():
             table.loc[name, ["lower", "upper"]] = bounds
         unknown = (table["se"] == 0) | table.index.isin(self.boundary)
@@ -209,8 +197,8 @@ class Estimate:
 
     def tests(self, prob: float = 0.95, se: str = "model", **resampling: Unpack[Resampling]) -> Table:
         """The coefficients, with the degrees of freedom, statistic and two-sided p of a test against 0."""
-        spread = self._spread(prob, se, False, resampling)
-        table = _described(spread, self.spec.coefficients.report(spread.values), prob)
+        spread = self._errors.spread(prob, se, False, resampling)
+        table = spread.table(self.spec.coefficients.report(spread.values), prob)
         return self._marked(spread, _tested(table), prob, se)
 
     def derive(
@@ -220,12 +208,12 @@ class Estimate:
         if not expressions:
             raise BayesLMError("Give one or more functions of the parameters, as in derive('exp(x)').")
         effects = any(f"{name}[" in str(text) for name in self.spec.effects(self._values) for text in expressions)
-        spread = self._spread(prob, se, effects, resampling)
+        spread = self._errors.spread(prob, se, effects, resampling)
         quantities = {text: named_draws(self.spec, spread.values, text) for text in expressions}
         for text, draws in quantities.items():
             if draws.dtype.kind != "f" or draws.shape != spread.values["coef"].shape[:1]:
                 raise BayesLMError(f"{text!r} is not a quantity that depends on the parameters.")
-        table = _described(spread, quantities, prob)
+        table = spread.table(quantities, prob)
         table.loc[table["se"] == 0, ["se", "lower", "upper", "df"]] = np.nan  # fixed, or on a boundary
         return self._marked(spread, table, prob, se)
 
@@ -243,7 +231,9 @@ class Estimate:
         A level that was not fitted has the effect 0. `kind="response"` is the prediction interval of a Gaussian row.
         """
         problem = self.optimum.problem
-        spread = self._spread(prob, se, bool(problem.smooths or (problem.groups and groups == "fitted")), resampling)
+        spread = self._errors.spread(
+            prob, se, bool(problem.smooths or (problem.groups and groups == "fitted")), resampling
+        )
         table = self._marked(spread, predictions(self.spec, spread, data, kind, groups, prob), prob, se)
         return self.spec.likelihood.annotated(table, kind)
 
@@ -252,7 +242,7 @@ class Estimate:
         names = {term: term.site.prefix + term.layout.name for term in self.spec.terms if isinstance(term, Smooth)}
         if name not in names.values():
             raise BayesLMError(f"The model has no smooth {name!r}. {suggest(name, [*dict.fromkeys(names.values())])}")
-        spread, frame = self._spread(prob, "model", True, {}), self.spec.frame
+        spread, frame = self._errors.spread(prob, "model", True, {}), self.spec.frame
         parts = [term for term in names if names[term] == name]
         table = curve(parts, spread, frame if data is None else frame.new(data), prob)
         return self._marked(spread, table, prob, "model")
@@ -287,51 +277,11 @@ class Estimate:
         resampling = {key: value for key, value in options.items() if key in Resampling.__annotations__}
         averaging: Any = {key: value for key, value in options.items() if key not in resampling}
         grid = averaging_grid(self.spec, factor, by, averaging)
-        spread, wanted = self._spread(prob, se, bool(self.optimum.problem.smooths), resampling), choose(grid)
+        spread, wanted = self._errors.spread(prob, se, bool(self.optimum.problem.smooths), resampling), choose(grid)
         prediction = at_means(grid_prediction(self.spec, spread.values, grid, averaging, 0))
-        table = _tested(_described(spread, combined(prediction, wanted), prob))
+        table = _tested(spread.table(combined(prediction, wanted), prob))
         table.index.names = ["outcome"] * (table.index.nlevels - len(grid.names)) + grid.names
         return self._marked(spread, table, prob, se).noted(*wanted.notes, *averaging_notes(self.spec, averaging))
-
-    def _spread(self, prob: float, se: str, effects: bool, resampling: Mapping[str, Any]) -> Spread:
-        check_interval(prob)
-        if not (isinstance(se, str) and se in ERRORS):
-            raise BayesLMError(f"se must be one of {', '.join(map(repr, ERRORS))}, not {se!r}.")
-        allowed = {"sandwich": {"cluster"}, "bootstrap": {*Resampling.__annotations__}}.get(se, set())
-        for option in resampling.keys() - allowed:
-            raise BayesLMError(
-                f"se={se!r} has no option {option!r}. Its options: {', '.join(sorted(allowed)) or 'none'}."
-            )
-        if effects and (se == "sandwich" or (se == "bootstrap" and self.optimum.problem.groups)):
-            raise BayesLMError(
-                f"se={se!r} does not cover the fitted effects of groups or smooths. Use se='model', or groups='zero'."
-            )
-        effects &= se != "bootstrap"
-        key = (se, effects, *(repr(resampling.get(option)) for option in ("cluster", "replicates", "seed")))
-        if key not in self._spreads:
-            with use_cores():
-                self._spreads[key] = self._new_spread(se, effects, **resampling)
-        return self._spreads[key]
-
-    def _new_spread(
-        self,
-        se: str,
-        effects: bool,
-        cluster: str | None = None,
-        replicates: int = 1000,
-        seed: int | None = None,
-        executor: Any = None,
-    ) -> Spread:
-        optimum = self.optimum
-        if effects:
-            return Delta.of_effects(optimum)
-        if se in ("model", "observed"):
-            return Delta.of_parameters(optimum, optimum.uncertainty(se))
-        units = independent_units(self.spec, self._table, cluster)
-        if se == "sandwich":
-            return Delta.of_parameters(optimum, optimum.sandwich(units))
-        again = partial(solve, options=self.options.holding(optimum.lambdas if optimum.loglik is None else {}))
-        return Percentiles(optimum, resample(self.spec, again, units, replicates, seed, executor))
 
     def _marked(self, spread: Spread, table: pd.DataFrame, prob: float, se: str) -> Table:
         ignored = ["These errors leave out cluster(); se='sandwich' allows for it."]
@@ -343,13 +293,6 @@ class Estimate:
         if self.optimum.loglik is None:
             return f"{title}\n{self.summary()}\nObjective {self.objective:.6g}"
         return f"{title}\n{self.summary()}\nLog likelihood {self.loglik:.3f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}"
-
-
-def _described(
-    spread: Spread, quantities: Mapping[Any, np.ndarray], prob: float, scales: str | Sequence[str] = "identity"
-) -> pd.DataFrame:
-    draws = np.array(list(quantities.values()), dtype=float).reshape(-1, len(spread.values["coef"]))
-    return pd.DataFrame(spread.describe(draws, prob, scales), index=pd.Index(list(quantities)))
 
 
 def _tested(table: pd.DataFrame) -> pd.DataFrame:

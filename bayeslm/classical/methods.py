@@ -1,4 +1,4 @@
-"""The same models, fitted classically."""
+"""`Model.mle`, which imports the solvers only when it is called."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING

@@ -47,6 +47,7 @@ class Objective:
             before = self._at(x - moves)[:, 1:] if central else self.slope(x)
             falls = (before - self._at(x + moves)[:, 1:]) / (1e-5 * (1 + central))
             return (falls + falls.T) / 2
+        # The second difference along e_i + e_j is H_ii + 2 H_ij + H_jj.
         moves, (first, second) = self.step * np.eye(len(x)), np.triu_indices(len(x), 1)
         moves = np.vstack([moves, moves[first] + moves[second]])
         bends = (2 * self.value(x) - self.values(x + moves) - self.values(x - moves)) / self.step**2
@@ -82,7 +83,9 @@ def maximise(objective: Objective, x: np.ndarray, guess: np.ndarray | None = Non
     if not len(x) or not np.isfinite(path[0]):
         return Maximum(x, np.zeros((len(x), len(x))), path, bool(np.isfinite(path[0])))
     slope, tolerance = objective.slope(x), max(least, 1e-13 * abs(path[0]))
-    curvature, age, previous = objective.curvature(x) if guess is None else guess, int(guess is not None), np.inf
+    # `age` counts the steps since the curvature was measured, and `previous` is the last step's decrement.
+    curvature, age = (objective.curvature(x), 0) if guess is None else (guess, 1)
+    previous = np.inf
     for _ in range(MOST_STEPS):
         if not (np.isfinite(curvature).all() and np.isfinite(slope).all()):
             break

@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 import numpy as np
 
-from bayeslm.classical.chart import Chart
+from bayeslm.classical.coordinates.chart import Chart
 from bayeslm.classical.problem import Problem
 from bayeslm.classical.units import Units
 from bayeslm.numerics.program import on_draws
@@ -41,6 +41,10 @@ def sandwich(bread: np.ndarray, scores: np.ndarray, units: Units) -> Uncertainty
 
 def wald_label(se: str) -> str:
     return f"Wald, from the {'expected' if se == 'model' else 'observed'} information"
+
+
+def likelihood_label(reml: bool) -> str:
+    return "REML" if reml else "maximum likelihood"
 
 
 class Optimum(ABC):
@@ -92,9 +96,8 @@ class Optimum(ABC):
         """The effective number of coefficients: each latent weight counts by the share of its variance that is lost."""
         total, latents = float(self.problem.size), self.problem.latents
         if latents:
-            factors = on_draws(
-                lambda symbols: [each.factor(symbols) for each in latents], self.chart.values(self.x[None])
-            )
+            parameters = self.chart.values(self.x[None])
+            factors = on_draws(lambda symbols: [each.factor(symbols) for each in latents], parameters)
             deviations = self.deviations()
             for latent, factor in zip(latents, factors, strict=True):
                 by_level = np.broadcast_to(factor[0].transpose(2, 0, 1), (latent.levels, latent.width, latent.width))
@@ -105,6 +108,11 @@ class Optimum(ABC):
     @property
     def point(self) -> np.ndarray:
         return np.concatenate([self.weights, self.x])
+
+    @property
+    def estimates(self) -> dict[str, np.ndarray]:
+        """The model's values at the optimum, as one draw."""
+        return self.values(self.point[None])
 
     @property
     def eta(self) -> np.ndarray:

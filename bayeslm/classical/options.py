@@ -7,7 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayeslm.classical.problem import Problem
 from bayeslm.errors import BayesLMError
+from bayeslm.families.losses import Loss
+from bayeslm.families.robust import Huber, Tukey
+from bayeslm.families.svm import Hinge
 
 PENALTIES = ("ridge", "lasso", "group_lasso")
 MOST_NODES = 100
@@ -49,6 +53,64 @@ class Options:
             raise BayesLMError("REML can choose only a quadratic penalty. Use strength='cv', or penalty='ridge'.")
         if self.cost is not None and self.penalty is not None:
             raise BayesLMError("cost is a ridge penalty of strength 1 / (n * cost). Give either it or a penalty.")
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.penalty is not None or self.smoothing not in (None, "reml")
+
+    def check_against(self, problem: Problem) -> None:
+        """Refuse an option that this model would ignore."""
+        likelihood, family = problem.likelihood, problem.likelihood.family
+        is_loss, penalised = isinstance(family, Loss), self.is_penalised
+        by_reml = self.reml or "reml" in (self.strength, self.smoothing)
+        refusals = [
+            (
+                by_reml and is_loss,
+                f"The {family.name} family is a loss, with no likelihood for REML. Use 'cv' for a lambda.",
+            ),
+            (
+                self.reml and not (likelihood.is_gaussian or problem.smooths or penalised),
+                f"REML is for a Gaussian response or for smooths, not for this {family.name} model. Use reml=False.",
+            ),
+            (
+                self.reml and penalised and not problem.latents and self.strength != "reml",
+                "A penalised fit has no restricted likelihood. To choose a ridge by REML, write strength='reml'.",
+            ),
+            (
+                self.quadrature > 1 and (not problem.groups or is_loss or penalised),
+                "quadrature is for the likelihood of a model with a group term. Leave it at 1.",
+            ),
+            (
+                self.algorithm == "em" and (not likelihood.is_gaussian or penalised),
+                "EM is for Gaussian mixed models and unstructured covariances. Leave `algorithm` at 'newton'.",
+            ),
+            (self.smoothing is not None and not problem.smooths, "smoothing needs an s() or a gp() in the formula."),
+            (
+                penalised and likelihood.unit == "subject",
+                "A penalty, or a lambda that is given or cross-validated, needs independent rows. Under a residual "
+                "covariance use reml=True for smooths, or model.fit() with a shrinkage prior.",
+            ),
+            (
+                self.strength == "reml" and likelihood.is_gaussian and len(likelihood.predictors) > 1,
+                "REML cannot choose one strength for responses with different variances. Use strength='cv'.",
+            ),
+            (
+                self.cost is not None and not isinstance(family, Hinge),
+                "cost is for the hinge and huberized_hinge families.",
+            ),
+            (
+                self.robust is not None
+                and not isinstance(family, {"mad": Huber | Tukey, "joint": Huber, "mm": Tukey}[self.robust or "mad"]),
+                "robust='joint' is for the huber family, 'mm' for tukey, and 'mad' for either.",
+            ),
+            (
+                self.robust in ("joint", "mm") and (penalised or bool(problem.latents)),
+                f"robust={self.robust!r} takes no penalty, smooth or group term. Use robust='mad'.",
+            ),
+        ]
+        for applies, message in refusals:
+            if applies:
+                raise BayesLMError(message)
 
     def holding(self, lambdas: Mapping[str, float]) -> Self:
         """The options with the lambdas of a penalised fit, so that a refit need not cross-validate again."""

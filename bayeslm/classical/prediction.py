@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeslm.classical.spread import Columns, Delta, Spread, with_direction
+from bayeslm.classical.standard_errors import Columns, Delta, Spread, with_direction
 from bayeslm.errors import BayesLMError
 from bayeslm.factory.spec import Spec
 from bayeslm.families.gaussian import GaussianLikelihood
 from bayeslm.formula import Frame
+from bayeslm.results.blocks import spans
 from bayeslm.results.prediction import BLOCK_ELEMENTS, Prediction
 from bayeslm.terms.base import Population, Term
 from bayeslm.terms.groups import GroupTerm
@@ -41,8 +42,8 @@ def at_means(prediction: Prediction) -> Prediction:
 
 def curve(parts: Sequence[Term], spread: Spread, frame: Frame, prob: float) -> pd.DataFrame:
     """The sum of some terms of one linear predictor at these rows."""
-    step, tables = max(BLOCK_ELEMENTS // len(spread.values["coef"]), 1), []
-    for rows in (frame.take(slice(first, first + step)) for first in range(0, len(frame), step)):
+    tables = []
+    for rows in map(frame.take, spans(len(frame), len(spread.values["coef"]), BLOCK_ELEMENTS)):
         draws: Any = sum(part.predict(rows, spread.values, AtMeans("zero", 0)) for part in parts)
         columns = spread.describe(_with_processes(draws[None], parts, spread, rows)[0], prob)
         tables.append(pd.DataFrame({name: columns[source] for name, source in NAMES.items()}, index=rows.index))

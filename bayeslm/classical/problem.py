@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.linalg import solve_triangular
 
 from bayeslm.errors import BayesLMError
@@ -12,12 +13,14 @@ from bayeslm.expressions import listed
 from bayeslm.factory.identifiability import dependent_columns
 from bayeslm.factory.spec import Spec, specify
 from bayeslm.families.base import Likelihood
-from bayeslm.numerics.matrices import dense, gram
+from bayeslm.numerics.matrices import Matrix, compact, dense, gram, triangle
 from bayeslm.priors.prior import Prior
 from bayeslm.terms.base import Latent
 from bayeslm.terms.groups import GroupTerm
 from bayeslm.terms.smooths.process import MOST_EXACT
 
+# Below this many multiplications a dense cross-product costs less than setting up a sparse one.
+SMALL_PRODUCT = 2 * 10**6
 # The most weights that are factorised as one dense matrix.
 MOST_DENSE = 5000
 
@@ -113,7 +116,8 @@ class Problem:
     @property
     def counts(self) -> np.ndarray:
         """The frequency weight of each element of eta."""
-        return np.tile(self.spec.frame.weights, len(self.likelihood.predictors))
+        weights, count = self.spec.frame.weights, len(self.likelihood.predictors)
+        return weights if count == 1 else np.tile(weights, count)
 
     @property
     def groups(self) -> list[GroupTerm]:
@@ -122,6 +126,13 @@ class Problem:
     @property
     def smooths(self) -> list[Latent]:
         return [latent for latent in self.latents if not isinstance(latent, GroupTerm)]
+
+    @property
+    def shrunk(self) -> np.ndarray:
+        """For each column, before whitening, whether a penalty applies: it is no intercept or smooth."""
+        coefficients = self.spec.coefficients
+        stated = self.positions < len(coefficients.names)
+        return stated & ~(coefficients.has_intercept & (self.positions % max(coefficients.width, 1) == 0))
 
     def keeping(self, chosen: np.ndarray) -> Self:
         """The problem with only these columns of the design."""
@@ -136,15 +147,15 @@ class Problem:
         products = np.asarray(gram(self.design, self.design, counts))
         lengths = np.sqrt(np.maximum(products.diagonal(), 1e-300))
         if np.linalg.eigvalsh(products / np.outer(lengths, lengths))[0] > 1e-6:
-            triangle = np.linalg.cholesky(products).T
+            upper = np.linalg.cholesky(products).T
         else:  # cross-products would lose too many digits
             if len(involved := dependent_columns(self.design)):
                 names = listed([self.names[i] for i in self.positions[involved]])
                 cause = f"{names} is constant" if len(involved) == 1 else f"the columns {names} are collinear"
                 raise NoEstimateError.because(cause, "Remove a term, or add penalty='ridge'")
-            triangle = np.linalg.qr(np.sqrt(counts)[:, None] * self.design, mode="r")
-            triangle *= np.sign(triangle.diagonal())[:, None]
-        rotation = solve_triangular(triangle, np.eye(self.size))
+            upper = triangle(np.sqrt(counts)[:, None] * self.design)
+            upper *= np.sign(upper.diagonal())[:, None]
+        rotation = solve_triangular(upper, np.eye(self.size))
         volume = np.log(np.abs(rotation.diagonal())).sum()
         design = (rotation.T @ self.design.T).T  # stored by column, which weighted products read faster
         return replace(self, design=design, to_reported=self.to_reported @ rotation, log_volume=volume)
@@ -173,3 +184,11 @@ def check_dense_size(size: int) -> None:
             f"A classical fit of this model would factorise a matrix of {size:,} effects, and the limit is "
             f"{MOST_DENSE:,} besides the largest grouping factor. Use model.fit(), or a factor with fewer levels."
         )
+
+
+def joined(bases: Sequence[Matrix]) -> Matrix:
+    """The bases side by side, in whichever form gives their cross-products faster."""
+    if all(isinstance(basis, np.ndarray) for basis in bases):
+        return np.hstack(bases)
+    both = sp.hstack([sp.csr_array(basis) for basis in bases], format="csr")
+    return both.toarray() if both.shape[0] * both.shape[1] ** 2 < SMALL_PRODUCT else compact(both)

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from bayeslm.classical.methods import ClassicalMethods
+from bayeslm.classical.units import declared_clusters
 from bayeslm.intervals import Table, check_interval, interval_name
 from bayeslm.results.estimates import Estimates
 
@@ -20,7 +21,7 @@ class SideBySideMethods(Estimates):
         """
         check_interval(prob)
         estimate = ClassicalMethods(self.spec).mle(**options)
-        clustered = any(special.name == "cluster" for special in self.spec.formula.specials)
+        clustered = declared_clusters(self.spec)
         classical = estimate.summary(prob, se or ("sandwich" if clustered else "model"))
         posterior = self.summary(prob)[["mean", "sd", "lower", "upper"]]
         table = pd.DataFrame(posterior).join(classical.rename(columns={"lower": "ci_lower", "upper": "ci_upper"}))

@@ -11,15 +11,18 @@ import pytensor
 import scipy.sparse as sp
 from scipy.special import log_softmax
 
+from bayeslm.classical.coordinates.chart import Chart
+from bayeslm.classical.newton import Batched
 from bayeslm.families.base import Likelihood
 from bayeslm.families.cox import CoxLikelihood
 from bayeslm.families.multinomial import MultinomialLikelihood
 from bayeslm.families.risk_sets import RiskSets
 from bayeslm.families.rows import RowFamily, RowLikelihood
 from bayeslm.numerics.matrices import Matrix, dense, gram
-from bayeslm.numerics.row_sums import BLOCK_ELEMENTS, RowFunction
 from bayeslm.numerics.program import Program
+from bayeslm.numerics.row_sums import BLOCK_ELEMENTS, RowFunction
 from bayeslm.priors.parameters import Values
+from bayeslm.results.blocks import spans
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,10 @@ class Surface(ABC):
         by_predictor = eta.reshape(len(self.likelihood.predictors), len(self.counts), -1)
         return self.counts[:, None] * self.likelihood.pointwise(by_predictor, values, np.arange(len(self.counts)))
 
+    def given(self, eta: np.ndarray, chart: Chart) -> Batched:
+        """The log likelihood at this eta, as a function of the coordinates of the family's own parameters."""
+        return lambda x: self.rows(eta, chart.values(x)).sum(axis=0)
+
     def log_likelihood(self, eta: np.ndarray, values: Values) -> float:
         return float(self.rows(eta, values).sum())
 
@@ -96,7 +103,7 @@ class RowSurface(Surface):
         likelihood, counts = self.likelihood, self.counts
         program = _derivatives(likelihood.family, likelihood.function, expected)
         value, score, curvature, own = 0.0, np.empty(len(eta)), np.empty(len(eta)), likelihood.own(values)
-        for rows in (slice(first, first + BLOCK_ELEMENTS) for first in range(0, len(eta), BLOCK_ELEMENTS)):
+        for rows in spans(len(eta), 1, BLOCK_ELEMENTS):
             parts = program.run(eta[rows], *(column[rows] for column in likelihood.columns), *own)
             value += counts[rows] @ parts[0]
             score[rows], curvature[rows] = counts[rows] * parts[1], counts[rows] * parts[2]

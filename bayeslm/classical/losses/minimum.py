@@ -9,38 +9,27 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse as sp
 
-from bayeslm.classical.chart import Chart, Known
-from bayeslm.classical.criteria import Criterion, Resistant, Task
+from bayeslm.classical.coordinates.chart import Chart
+from bayeslm.classical.coordinates.pieces import Known
+from bayeslm.classical.coordinates.variances import is_amplitude
+from bayeslm.classical.losses.criterion import Criterion, Task
+from bayeslm.classical.losses.penalty import Penalty
 from bayeslm.classical.optimum import Optimum, Uncertainty, sandwich
-from bayeslm.classical.penalties import Penalty, solve_scaled
-from bayeslm.classical.problem import Problem, check_dense_size
-from bayeslm.classical.starts import is_amplitude
+from bayeslm.classical.problem import Problem, check_dense_size, joined
 from bayeslm.classical.units import Units
 from bayeslm.errors import BayesLMError
 from bayeslm.factory.start import expanded_factor
-from bayeslm.numerics.matrices import Matrix, compact, dense
+from bayeslm.numerics.matrices import dense, solve_scaled
 from bayeslm.priors.parameters import Values
-
-
-def shrunk(problem: Problem) -> np.ndarray:
-    """For each column of a problem that is not whitened, whether a penalty applies: it is no intercept or smooth."""
-    coefficients, positions = problem.spec.coefficients, problem.positions
-    stated = positions < len(coefficients.names)
-    return stated & ~(coefficients.has_intercept & (positions % max(coefficients.width, 1) == 0))
 
 
 def make_task(problem: Problem, factors: Sequence[np.ndarray], penalty: str | None, strength: float) -> Task:
     bases = [t.basis @ expanded_factor(factor, t.levels) for t, factor in zip(problem.latents, factors, strict=True)]
     extra, total = sum(basis.shape[1] for basis in bases), problem.spec.nobs * strength
     check_dense_size(problem.size + extra)
-    design: Matrix = problem.design
-    if any(sp.issparse(basis) for basis in bases):
-        design = compact(sp.hstack([sp.csr_array(basis) for basis in (design, *bases)], format="csr"))
-    elif bases:
-        design = np.hstack([design, *bases])
-    chosen, codes, sizes = shrunk(problem), np.full(problem.size + extra, -1), np.ones(0)
+    design = joined([problem.design, *bases]) if bases else problem.design
+    chosen, codes, sizes = problem.shrunk, np.full(problem.size + extra, -1), np.ones(0)
     if penalty == "lasso":
         codes[: problem.size][chosen], sizes = np.arange(chosen.sum()), np.ones(chosen.sum())
     elif penalty == "group_lasso":  # a term's columns, for all the responses
@@ -57,7 +46,7 @@ def first_guess(problem: Problem, penalty: str | None) -> np.ndarray:
     extra = np.zeros(sum(latent.size for latent in problem.latents))
     if penalty is None:
         return np.concatenate([problem.start(), extra])
-    plain, start = ~shrunk(problem), np.zeros(problem.size)
+    plain, start = ~problem.shrunk, np.zeros(problem.size)
     start[plain] = np.linalg.lstsq(problem.design[:, plain], problem.centers)[0]
     return np.concatenate([start, extra])
 
@@ -72,6 +61,7 @@ class Minimum(Optimum):
         self.latents = {key: each[0] for key, each in self._latents(self._v[None]).items()}
         self.objective: float = criterion.loss(task.eta(self._v), self._own) + task.penalty(self._v)
         self._selects = bool(len(task.penalty.thresholds))
+        self._kept = np.flatnonzero((task.penalty.codes < 0) | (self._v != 0))  # by a lasso
 
     def _latents(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         first, latents = self.problem.size, {}
@@ -98,9 +88,8 @@ class Minimum(Optimum):
 
     def _inverse(self, curvature: np.ndarray) -> np.ndarray:
         """Of the curvature plus the quadratic penalties, over the weights that a lasso kept."""
-        kept = np.flatnonzero((self.task.penalty.codes < 0) | (self._v != 0))
-        matrix, inverse = (curvature + np.diag(self.task.penalty.ridge))[np.ix_(kept, kept)], np.zeros(curvature.shape)
-        inverse[np.ix_(kept, kept)] = solve_scaled(matrix, np.eye(len(kept)))
+        kept, inverse = np.ix_(self._kept, self._kept), np.zeros(curvature.shape)
+        inverse[kept] = solve_scaled((curvature + np.diag(self.task.penalty.ridge))[kept], np.eye(len(self._kept)))
         return inverse
 
     @cached_property
@@ -110,7 +99,7 @@ class Minimum(Optimum):
     @cached_property
     def edf(self) -> float:
         if not self.task.penalty.ridge.any():
-            return float(np.count_nonzero((self.task.penalty.codes < 0) | (self._v != 0)))
+            return float(len(self._kept))
         return float((self._bread * self._curvature).sum())
 
     @property
@@ -134,9 +123,8 @@ class Minimum(Optimum):
         return bread @ (self._variance + self._dispersion * np.diag(self.task.penalty.ridge)) @ bread
 
     def _observed_bread(self) -> np.ndarray:
-        if isinstance(self.criterion, Resistant):
-            return self._inverse(self.criterion.observed_curvature(self.task, self._v, self._own))
-        return self._bread
+        observed = self.criterion.observed_curvature(self.task, self._v, self._own)
+        return self._bread if observed is None else self._inverse(observed)
 
     def uncertainty(self, se: str) -> Uncertainty:
         size = self.problem.size
@@ -146,9 +134,8 @@ class Minimum(Optimum):
             return Uncertainty(covariance, f"none {cause}; se='bootstrap' shows the spread")
         if self.task.penalty.ridge.any():
             return Uncertainty(covariance, "Wald, given the penalty")
-        return Uncertainty(
-            covariance, f"t on {self._left:,.0f} degrees of freedom, from the loss's curvature", self._left
-        )
+        label = f"t on {self._left:,.0f} degrees of freedom, from the loss's curvature"
+        return Uncertainty(covariance, label, self._left)
 
     def sandwich(self, units: Units) -> Uncertainty:
         if self._selects or np.isnan(self._covariance(self._bread)).any():

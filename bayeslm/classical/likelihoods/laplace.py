@@ -7,98 +7,31 @@ With standardised weights u, eta = X beta + Z Lambda u and H = I + Lambda' Z' W 
 W is the expected information, as in lme4. The restricted likelihood treats beta as further weights.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import logsumexp
 
-from bayeslm.classical.chart import Chart, Natural
-from bayeslm.classical.elimination import Layout, Precision
+from bayeslm.classical.coordinates.chart import Chart
+from bayeslm.classical.coordinates.pieces import Natural
+from bayeslm.classical.coordinates.search import search
+from bayeslm.classical.coordinates.variances import latent_pieces
+from bayeslm.classical.derivatives import Surface
+from bayeslm.classical.likelihoods.elimination import Precision
+from bayeslm.classical.likelihoods.glm import Regression
+from bayeslm.classical.likelihoods.modes import Mode, Modes
 from bayeslm.classical.newton import DECREMENT, Maximum, Objective, differences, maximise
-from bayeslm.classical.optimum import Optimum, Uncertainty, sandwich, wald_label
+from bayeslm.classical.optimum import Optimum, Uncertainty, likelihood_label, sandwich, wald_label
 from bayeslm.classical.problem import NoEstimateError, Problem
-from bayeslm.classical.regression import Regression
-from bayeslm.classical.starts import latent_pieces, search
-from bayeslm.classical.surfaces import Surface
 from bayeslm.classical.units import Units
 from bayeslm.errors import BayesLMError
-from bayeslm.numerics.program import Program
 from bayeslm.priors.parameters import Values
 
 # The decrement at which the first stage hands over to the second.
 ROUGH = 1e-3
 # Group effects that spread the log odds this far leave probabilities of 0 and 1, where the approximation fails.
 RUNAWAY = 15.0
-
-
-@dataclass(frozen=True)
-class Mode:
-    """The standardised weights that maximise the joint density, and what follows from them."""
-
-    standard: np.ndarray
-    weights: np.ndarray
-    eta: np.ndarray
-    own: Values
-    precision: Precision
-
-
-class Modes:
-    """Finds the mode for any x, starting from the last one. With `coefficients` those are weights too."""
-
-    def __init__(self, problem: Problem, surface: Surface, chart: Chart, coefficients: bool) -> None:
-        self.surface = surface
-        self.layout = Layout(problem.latents, problem.design[:, : problem.size * coefficients], surface.by_row)
-        self._keys = [parameter.key for parameter in problem.likelihood.parameters]
-        outputs = [*(chart.symbols[key] for key in self._keys), *(t.factor(chart.symbols) for t in self.layout.latents)]
-        self._program = Program([chart.x], outputs)
-        self.standard = self.origin = np.zeros(self.layout.size)
-        self._x = np.full(chart.size, np.inf)
-        self._last: Precision | None = None
-
-    @np.errstate(all="ignore")
-    def find(self, offset: np.ndarray, x: np.ndarray) -> Mode:
-        """Raises LinAlgError where there is none."""
-        layout, outputs = self.layout, self._program(x[None])
-        own, factors = dict(zip(self._keys, outputs, strict=False)), [f[0] for f in outputs[len(self._keys) :]]
-
-        def at(standard: np.ndarray) -> tuple:
-            eta = offset + layout.eta(layout.scaled(factors, standard))
-            expansion = self.surface.expand(eta, own)
-            return expansion.value - layout.prior @ standard**2 / 2, eta, expansion
-
-        standard, precision, previous = self.standard, self._last, np.inf
-        # The mode of distant parameters can saturate the likelihood here, which leaves it no slope to follow.
-        if np.abs(x - self._x).max(initial=0) > 0.01 and not at(standard)[0] > at(self.origin)[0]:
-            standard, precision = self.origin, None
-        value, eta, expansion = at(standard)
-        for _ in range(200):
-            slope = layout.scaled(factors, layout.products(expansion.score), True) - layout.prior * standard
-            # An earlier factorisation serves for as long as its steps shrink fast.
-            step = None if precision is None else precision.solve(slope)
-            if step is None or not slope @ step < min(previous / 100, 1.0):
-                try:
-                    precision = Precision(layout, factors, expansion)
-                except np.linalg.LinAlgError:
-                    precision = Precision(layout, factors, self.surface.expand(eta, own, expected=True))
-                step = precision.solve(slope)
-            previous = slope @ step
-            for _ in range(40):
-                if (trial := at(standard + step))[0] >= value - 1e-13 * abs(value) - 1e-12:
-                    break
-                step = step / 2
-            else:
-                break
-            standard, (value, eta, expansion) = standard + step, trial
-            if previous < 1e-17 * max(1.0, abs(value) / 100):
-                self.standard, self._last = standard, Precision(layout, factors, self.surface.expand(eta, own, True))
-                self._x = x
-                return Mode(standard, layout.scaled(factors, standard), eta, own, self._last)
-        raise np.linalg.LinAlgError("The latent weights have no mode")
-
-    def log_likelihood(self, mode: Mode) -> float:
-        penalty = self.layout.prior @ mode.standard**2 + mode.precision.log_determinant
-        return self.surface.log_likelihood(mode.eta, mode.own) - penalty / 2
 
 
 class Laplace(Optimum):
@@ -111,9 +44,8 @@ class Laplace(Optimum):
                 "Adaptive quadrature is for maximum likelihood with one scalar group term, such as (1 | g), and "
                 "independent rows. Use quadrature=1, the Laplace approximation."
             )
-        self.method = f"{'REML' if reml else 'maximum likelihood'}, by " + (
-            f"adaptive quadrature with {nodes} nodes" if nodes > 1 else "the Laplace approximation"
-        )
+        how = f"adaptive quadrature with {nodes} nodes" if nodes > 1 else "the Laplace approximation"
+        self.method = f"{likelihood_label(reml)}, by {how}"
         _refuse_uniform_levels(problem)
         plain = Regression(replace(problem, latents=[]), surface, start_only=True)
         own = [Natural(parameter) for parameter in problem.likelihood.parameters]
@@ -216,9 +148,11 @@ class Laplace(Optimum):
             robust = sandwich(bread, self.surface.scores(self.problem.design, self._mode.eta, self._mode.own), units)
             spread = self._inverse[: self.chart.size, : self.chart.size]
             return Uncertainty(block_diag(robust.covariance, spread), robust.label, robust.degrees)
-        slopes = differences(
-            lambda points: np.array([self._by_level(self._find(p)) for p in points]), self._point, 1e-3
-        )
+
+        def by_level(points: np.ndarray) -> np.ndarray:
+            return np.array([self._by_level(self._find(point)) for point in points])
+
+        slopes = differences(by_level, self._point, 1e-3)
         codes = self.problem.groups[0].codes
         robust = sandwich(self._inverse, (slopes / np.bincount(codes).clip(1)).T[codes], units)
         return Uncertainty(self._in_weights(robust.covariance), robust.label, robust.degrees)

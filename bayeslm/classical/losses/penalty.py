@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bayeslm.classical.problem import NoEstimateError
+from bayeslm.numerics.matrices import solve_scaled
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +80,3 @@ class Penalty:
             if change(v + share * step) < 0:
                 return v + share * step, False
         return v, True
-
-
-def solve_scaled(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Solve a positive semi-definite system in any units. A direction with no curvature gets a very long step."""
-    scale = np.maximum(matrix.diagonal(), 1e-300) ** -0.5
-    return (
-        scale * np.linalg.solve(scale[:, None] * matrix * scale + 1e-13 * np.eye(len(scale)), (scale * right.T).T).T
-    ).T

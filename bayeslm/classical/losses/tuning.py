@@ -6,14 +6,15 @@ from dataclasses import replace
 import numpy as np
 from pytensor.tensor import TensorVariable
 
-from bayeslm.classical.chart import Chart, Known, Natural, Piece
-from bayeslm.classical.criteria import Criterion, Task
-from bayeslm.classical.folds import HeldOut, least_error
+from bayeslm.classical.coordinates.chart import Chart
+from bayeslm.classical.coordinates.pieces import Known, Natural, Piece
+from bayeslm.classical.coordinates.variances import is_amplitude, latent_pieces
+from bayeslm.classical.losses.criterion import Criterion, Task
+from bayeslm.classical.losses.cross_validation import HeldOut, least_error
+from bayeslm.classical.losses.minimum import Minimum, first_guess, make_task
 from bayeslm.classical.optimum import Optimum
 from bayeslm.classical.options import Options
-from bayeslm.classical.penalised import Minimum, first_guess, make_task, shrunk
 from bayeslm.classical.problem import Problem
-from bayeslm.classical.starts import is_amplitude, latent_pieces
 from bayeslm.errors import BayesLMError
 from bayeslm.expressions import suggest
 from bayeslm.numerics.program import Program
@@ -70,10 +71,10 @@ def tuned_minimum(
     penalty, strength = options.penalty, options.strength or ("cv" if options.penalty else 0.0)
     if penalty is None:
         problem = problem.whitened()
-    elif not shrunk(problem).any():
+    elif not problem.shrunk.any():
         raise BayesLMError("The model has no coefficient but the intercept, so there is nothing to penalise.")
     else:
-        problem.keeping(~shrunk(problem)).whitened()  # raises if what the penalty leaves free is collinear
+        problem.keeping(~problem.shrunk).whitened()  # raises if what the penalty leaves free is collinear
     settings = _given(problem, options.smoothing)
     if by_reml is not None:
         settings, strength = _piloted(problem, options, by_reml, settings, strength)
@@ -112,11 +113,11 @@ def _piloted(
         left -= {parameter.key for parameter, _, _ in amplitudes(problem).values()}
     if not left and strength != "reml":
         return settings, strength
-    pilot, chosen = problem, shrunk(problem)
+    pilot, chosen = problem, problem.shrunk
     if options.penalty == "ridge":
         pilot = replace(problem.keeping(~chosen), latents=[*problem.latents, Ridge(problem.design[:, chosen])])
     optimum = by_reml(pilot.whitened())
-    values, relative = optimum.values(optimum.point[None]), {}
+    values, relative = optimum.estimates, {}
     for latent in problem.latents:
         for parameter in (each for each in latent.parameters if each.key in left or not each.size):
             scale = dispersion(problem, values, latent) ** 0.5 if is_amplitude(parameter) else 1.0
@@ -151,7 +152,7 @@ def _grids(piece: Piece) -> list[np.ndarray]:
 
 def _strengths(problem: Problem, criterion: Criterion, penalty: str | None) -> np.ndarray:
     """Log strengths, falling from one that leaves the coefficients at or near 0."""
-    chosen, rows = shrunk(problem), problem.spec.nobs
+    chosen, rows = problem.shrunk, problem.spec.nobs
     null = replace(problem.keeping(~chosen), latents=[]).whitened()
     task = make_task(null, [], None, 0.0)
     v, own = criterion.minimise(task, null.start()) if null.size else (np.zeros(0), criterion.refit(task.offset, None))

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve
 
-from bayeslm.classical.chart import Chart, Natural
+from bayeslm.classical.coordinates.chart import Chart
+from bayeslm.classical.derivatives import Expansion, RowSurface, Surface
 from bayeslm.classical.newton import Objective, differences, maximise
 from bayeslm.classical.optimum import Optimum, Uncertainty, sandwich, wald_label
 from bayeslm.classical.problem import NoEstimateError, Problem
-from bayeslm.classical.surfaces import Expansion, RowSurface, Surface
 from bayeslm.classical.units import Units
 from bayeslm.families.log_link import Gamma
 from bayeslm.numerics.matrices import dense
@@ -22,7 +22,9 @@ MANY_ROWS = 200_000
 THINNING = 31
 
 
-def newton(problem: Problem, surface: Surface, values: Values, weights: np.ndarray) -> tuple[np.ndarray, list[float]]:
+def _coefficients(
+    problem: Problem, surface: Surface, values: Values, weights: np.ndarray
+) -> tuple[np.ndarray, list[float]]:
     """The coefficients that maximise the likelihood at these `values`, and its rise from the start at each step."""
     design, path, idle = problem.design, [0.0], 0
     eta = problem.offset + design @ weights
@@ -35,11 +37,13 @@ def newton(problem: Problem, surface: Surface, values: Values, weights: np.ndarr
     for _ in range(MOST_STEPS):
         slope = design.T @ expansion.score
         found = _step(expansion, design, slope)
-        if found is None and (found := _step(surface.expand(eta, values, expected=True), design, slope)) is None:
+        if found is None:  # the observed curvature is not positive definite
+            found = _step(surface.expand(eta, values, expected=True), design, slope)
+        if found is None:
             break
         step, change = found, design @ found
         decrement = slope @ step
-        reach = np.abs(change).max() / problem.likelihood.scales[0].spread
+        reach = max(change.max(), -change.min()) / problem.likelihood.scales[0].spread
         if decrement < 1e-9 and reach < 1e-3:
             return weights + step, path
         # Along a direction of separation the gains vanish while the steps do not.
@@ -48,11 +52,11 @@ def newton(problem: Problem, surface: Surface, values: Values, weights: np.ndarr
             break
         rounding = 1e-13 * abs(expansion.value) + 1e-13
         for length in min(1.0, 10 / reach) * 0.5 ** np.arange(40):
-            trial = surface.expand(eta + length * change, values)
+            trial = surface.expand(moved := eta + length * change, values)
             if trial.value >= expansion.value - rounding:
                 break
         path.append(path[-1] + max(trial.value - expansion.value, 0))
-        weights, eta, expansion = weights + length * step, eta + length * change, trial
+        weights, eta, expansion = weights + length * step, moved, trial
     if problem.likelihood.is_linear:
         raise NoEstimateError.because("the likelihood rises without limit towards an exact fit")
     kind = "separation" if surface.by_row else "a monotone likelihood"
@@ -79,20 +83,20 @@ class Regression(Optimum):
     def __init__(self, problem: Problem, surface: Surface, start_only: bool = False) -> None:
         self.problem, self.surface = problem, surface
         self.method = "maximum likelihood" if surface.by_row else "maximum partial likelihood"
-        self.chart = Chart([Natural(parameter) for parameter in problem.likelihood.parameters])
-        self.weights, self.x, self._spread = problem.start(), self.chart.start, np.zeros((0, 0))
+        self.chart = Chart.natural(problem.likelihood.parameters)
+        self.weights, self.x, self._x_covariance = problem.start(), self.chart.start, np.zeros((0, 0))
         if isinstance(surface, RowSurface) and len(problem.design) > MANY_ROWS and problem.size:
             few = replace(problem, design=problem.design[::THINNING].copy(), offset=problem.offset[::THINNING])
             with suppress(NoEstimateError):  # a rare level may be separated in these rows alone
-                self.weights = newton(few, surface.thinned(THINNING), self.own, self.weights)[0]
+                self.weights = _coefficients(few, surface.thinned(THINNING), self.own, self.weights)[0]
         gains = [np.zeros(1)]
         for turn in range(MOST_STEPS):
             if problem.size:
-                self.weights, path = newton(problem, surface, self.own, self.weights)
+                self.weights, path = _coefficients(problem, surface, self.own, self.weights)
                 gains.append(np.diff(path))
             if not self.chart.size:
                 break
-            objective = self._at_fixed_coefficients()
+            objective = Objective(surface.given(self.eta, self.chart), step=3e-4)
             maximum = maximise(objective, self.x)
             moved, self.x = np.abs(maximum.x - self.x).max(), maximum.x
             gains.append(np.diff(maximum.path))
@@ -100,7 +104,7 @@ class Regression(Optimum):
                 break
             # A parameter may run off at first only because the coefficients are still poor.
             if moved < 1e-7 or (turn > 9 and (len(maximum.path) == 1 or not maximum.converged)):
-                self._spread = self.chart.settle(objective, maximum).covariance
+                self._x_covariance = self.chart.settle(objective, maximum).covariance
                 break
         else:
             raise NoEstimateError.because("the search found no maximum of the likelihood")
@@ -111,10 +115,6 @@ class Regression(Optimum):
     @property
     def own(self) -> Values:
         return self.chart.values(self.x[None])
-
-    def _at_fixed_coefficients(self) -> Objective:
-        eta = self.eta
-        return Objective(lambda x: self.surface.rows(eta, self.chart.values(x)).sum(axis=0), step=3e-4)
 
     def _bread(self, expansion: Expansion) -> np.ndarray:
         return np.linalg.inv(dense(expansion.gram(self.problem.design, self.problem.design)))
@@ -127,8 +127,8 @@ class Regression(Optimum):
             expansion = self.surface.expand(self.eta, self.own, expected=True)
             bread *= (expansion.score**2 / expansion.diagonal).sum() / left
             label = f"{wald_label(se)} and Pearson's dispersion, with t on {left:,} degrees of freedom"
-            return Uncertainty(block_diag(bread, self._spread), label, left)
-        return Uncertainty(block_diag(bread, self._spread), wald_label(se))
+            return Uncertainty(block_diag(bread, self._x_covariance), label, left)
+        return Uncertainty(block_diag(bread, self._x_covariance), wald_label(se))
 
     def sandwich(self, units: Units) -> Uncertainty:
         eta, own = self.eta, self.own
@@ -136,4 +136,4 @@ class Regression(Optimum):
         if self.chart.size:
             slopes = differences(lambda x: self.surface.rows(eta, self.chart.values(x)).T, self.x, 1e-4)
             scores = np.hstack([scores, slopes.T])
-        return sandwich(block_diag(self._bread(self.surface.expand(eta, own, True)), self._spread), scores, units)
+        return sandwich(block_diag(self._bread(self.surface.expand(eta, own, True)), self._x_covariance), scores, units)

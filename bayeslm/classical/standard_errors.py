@@ -5,15 +5,23 @@ the bootstrap's replicates. A function is evaluated once on all of them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypedDict
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, logit, stdtrit
 
-from bayeslm.classical.bootstrap import Replicates
+from bayeslm.classical.bootstrap import Replicates, resample
 from bayeslm.classical.optimum import Optimum, Uncertainty
-from bayeslm.intervals import Table
+from bayeslm.classical.options import Options
+from bayeslm.classical.solvers import solve
+from bayeslm.classical.units import independent_units
+from bayeslm.errors import BayesLMError
+from bayeslm.intervals import Table, check_interval
+from bayeslm.numerics.threads import use_cores
 
 # The step of the delta method's central differences, in standard errors.
 STEP = 1e-3
@@ -24,7 +32,18 @@ SCALES: dict[str, tuple[Callable, Callable, Callable]] = {
     "correlation": (np.arctanh, lambda r: 1 / (1 - r**2), np.tanh),
 }
 
+METHODS = ("model", "observed", "sandwich", "bootstrap")
+
 type Columns = dict[str, np.ndarray]
+
+
+class Resampling(TypedDict, total=False):
+    """`cluster` names the column of independent units. The others are for the bootstrap."""
+
+    cluster: str | None
+    replicates: int
+    seed: int | None
+    executor: Any
 
 
 class Spread(ABC):
@@ -35,6 +54,13 @@ class Spread(ABC):
     @abstractmethod
     def describe(self, draws: np.ndarray, prob: float, scales: str | Sequence[str] = "identity") -> Columns:
         """The estimate, se, lower, upper and df of quantities, from their values: (quantities, draws)."""
+
+    def table(
+        self, quantities: Mapping[Any, np.ndarray], prob: float, scales: str | Sequence[str] = "identity"
+    ) -> pd.DataFrame:
+        """`describe`, with a row for each named quantity."""
+        draws = np.array(list(quantities.values()), dtype=float).reshape(-1, len(self.values["coef"]))
+        return pd.DataFrame(self.describe(draws, prob, scales), index=pd.Index(list(quantities)))
 
     def marked(self, table: object, prob: float, notes: Sequence[str] = ()) -> Table:
         label = f"lower, upper: {100 * prob:g}% confidence interval ({self.label})."
@@ -67,7 +93,7 @@ class Delta(Spread):
         """For functions of the latent weights."""
         steps = {key: _both_ways(deviations) for key, deviations in optimum.deviations().items()}
         weights = optimum.weights + steps.pop("coef")
-        known = optimum.values(optimum.point[None])
+        known = optimum.estimates
         values = {key: np.broadcast_to(each, (len(weights), *each.shape[1:])) for key, each in known.items()}
         values |= optimum.problem.values(weights) | {key: known[key] + step for key, step in steps.items()}
         return cls(values, Uncertainty(np.zeros((0, 0)), "Wald, given the variance parameters"), None)
@@ -112,10 +138,49 @@ class Percentiles(Spread):
         count = len(replicates.values["coef"])
         self.values = {
             key: np.concatenate([own, replicates.values.get(key, np.broadcast_to(own, (count, *own.shape[1:])))])
-            for key, own in optimum.values(optimum.point[None]).items()
+            for key, own in optimum.estimates.items()
         }
 
     def describe(self, draws: np.ndarray, prob: float, scales: str | Sequence[str] = "identity") -> Columns:
         lower, upper = np.quantile(draws[:, 1:], [(1 - prob) / 2, (1 + prob) / 2], axis=1)
         se, df = draws[:, 1:].std(axis=1, ddof=1), np.full(len(draws), np.inf)
         return {"estimate": draws[:, 0], "se": se, "lower": lower, "upper": upper, "df": df}
+
+
+class StandardErrors:
+    """Makes and keeps the `Spread` that each `se` asks for. `table` holds the columns that may name clusters."""
+
+    def __init__(self, optimum: Optimum, options: Options, table: pd.DataFrame) -> None:
+        self._optimum, self._options, self._table = optimum, options, table
+        self._known: dict[tuple, Spread] = {}
+
+    def spread(self, prob: float, se: str, effects: bool, resampling: Mapping[str, Any]) -> Spread:
+        """`effects` says whether the quantities depend on the latent weights."""
+        check_interval(prob)
+        if not (isinstance(se, str) and se in METHODS):
+            raise BayesLMError(f"se must be one of {', '.join(map(repr, METHODS))}, not {se!r}.")
+        allowed = {"sandwich": {"cluster"}, "bootstrap": {*Resampling.__annotations__}}.get(se, set())
+        for option in resampling.keys() - allowed:
+            known = ", ".join(sorted(allowed)) or "none"
+            raise BayesLMError(f"se={se!r} has no option {option!r}. Its options: {known}.")
+        if effects and (se == "sandwich" or (se == "bootstrap" and self._optimum.problem.groups)):
+            raise BayesLMError(
+                f"se={se!r} does not cover the fitted effects of groups or smooths. Use se='model', or groups='zero'."
+            )
+        effects &= se != "bootstrap"
+        key = (se, effects, *(repr(resampling.get(option)) for option in ("cluster", "replicates", "seed")))
+        if key not in self._known:
+            with use_cores():
+                self._known[key] = Delta.of_effects(self._optimum) if effects else self._of_parameters(se, resampling)
+        return self._known[key]
+
+    def _of_parameters(self, se: str, resampling: Mapping[str, Any]) -> Spread:
+        optimum, spec = self._optimum, self._optimum.problem.spec
+        if se in ("model", "observed"):
+            return Delta.of_parameters(optimum, optimum.uncertainty(se))
+        units = independent_units(spec, self._table, resampling.get("cluster"))
+        if se == "sandwich":
+            return Delta.of_parameters(optimum, optimum.sandwich(units))
+        again = partial(solve, options=self._options.holding(optimum.lambdas if optimum.loglik is None else {}))
+        count, seed, executor = resampling.get("replicates", 1000), resampling.get("seed"), resampling.get("executor")
+        return Percentiles(optimum, resample(spec, again, units, count, seed, executor))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from bayeslm.classical.penalties import Penalty
+from bayeslm.classical.losses.penalty import Penalty
 from bayeslm.classical.problem import NoEstimateError
 from bayeslm.numerics.matrices import Matrix
 
@@ -34,11 +34,8 @@ class Kinked:
     def minimise(self, penalty: Penalty) -> np.ndarray:
         count, size = self.design.shape
         kept = int(3 * np.sqrt(size) * count ** (2 / 3))
-        if (
-            count > max(MANY_ROWS, 2 * kept)
-            and not self.rounding
-            and (found := self._from_few(penalty, kept)) is not None
-        ):
+        worthwhile = count > max(MANY_ROWS, 2 * kept) and not self.rounding
+        if worthwhile and (found := self._from_few(penalty, kept)) is not None:
             return found
         if (found := self._solve(penalty, np.zeros(size))) is None:
             raise NoEstimateError.because("the solver found no minimum of the loss", "Add penalty='ridge'")

@@ -17,35 +17,27 @@ from pytensor.tensor import TensorVariable
 from scipy.linalg import block_diag
 from scipy.linalg.lapack import dpotri
 
-from bayeslm.classical.chart import Chart
+from bayeslm.classical.coordinates.chart import Chart
+from bayeslm.classical.coordinates.residuals import residual_pieces
+from bayeslm.classical.coordinates.search import search
+from bayeslm.classical.coordinates.variances import latent_pieces
+from bayeslm.classical.derivatives import by_rows
+from bayeslm.classical.likelihoods.least_squares import least_squares
 from bayeslm.classical.newton import Maximum, Objective, differences, maximise
-from bayeslm.classical.optimum import Optimum, Uncertainty, sandwich
+from bayeslm.classical.optimum import Optimum, Uncertainty, likelihood_label, sandwich, wald_label
 from bayeslm.classical.problem import NoEstimateError, Problem, check_dense_size
-from bayeslm.classical.residuals import residual_pieces
-from bayeslm.classical.starts import latent_pieces, search
-from bayeslm.classical.surfaces import by_rows
 from bayeslm.classical.units import Units
 from bayeslm.factory.conditional import Conditional, Products
 from bayeslm.factory.folding import FoldedConditional, folded_tiers
 from bayeslm.factory.tiers import Tiers
 from bayeslm.families.covariance.likelihood import SubjectLikelihood
-from bayeslm.numerics.matrices import gram
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.program import Program
 from bayeslm.numerics.rules import BatchedOp
 from bayeslm.priors.parameters import Values
+from bayeslm.results.blocks import spans
 
 MOST_EM_STEPS = 500
-
-
-def least_squares(problem: Problem) -> np.ndarray:
-    """The coefficients under the likelihood's starting covariance, refined once for rounding."""
-    weights, design = problem.start(), problem.design
-    working = problem.likelihood.working(problem.offset + design @ weights)
-    products = gram(design, design, working.information)
-    weights = weights + np.linalg.lstsq(products, design.T @ working.score)[0]
-    working = problem.likelihood.working(problem.offset + design @ weights)
-    return weights + np.linalg.lstsq(products, design.T @ working.score)[0]
 
 
 class _FromCholesky(BatchedOp):
@@ -63,19 +55,21 @@ class _FromCholesky(BatchedOp):
         return inverses
 
 
-class Marginal(Optimum):
+class MarginalMaximum(Optimum):
+    """Mixed models, smooths and residual covariances. Only x is searched for: the weights are eliminated."""
+
     def __init__(self, problem: Problem, reml: bool, algorithm: str) -> None:
         self.problem, self.restricted = problem, reml
-        self.method = ("REML" if reml else "maximum likelihood") + (", by EM" if algorithm == "em" else "")
+        self.method = likelihood_label(reml) + (", by EM" if algorithm == "em" else "")
         self._center = least_squares(problem)
         base = problem.offset + problem.design @ self._center
         working = problem.likelihood.working(base)
         own, dispersion = residual_pieces(problem, base)
-        self.chart = Chart(
-            [*own, *latent_pieces(problem, working.score / dispersion, working.information / dispersion)]
-        )
+        latent = latent_pieces(problem, working.score / dispersion, working.information / dispersion)
+        self.chart = Chart([*own, *latent])
         self._conditional = conditional = self._eliminate(base)
 
+        # The first columns of L^-1, whose cross-products are the coefficients' covariance (X' V^-1 X)^-1.
         self._columns = pt.as_tensor(np.zeros((conditional.dense_size, 0)))
         if problem.size:
             leading = np.eye(conditional.dense_size, problem.size)
@@ -85,7 +79,7 @@ class Marginal(Optimum):
 
         maximum = self._by_em(objective) if algorithm == "em" else search(objective, self.chart)
         settled = self.chart.settle(objective, maximum)
-        self.x, self.boundary, self._spread = settled.x, settled.boundary, settled.covariance
+        self.x, self.boundary, self._x_covariance = settled.x, settled.boundary, settled.covariance
         self.loglik, self.path = objective.value(self.x), maximum.path
         if not np.isfinite(self.loglik):
             raise NoEstimateError.because("the model fits the response exactly")
@@ -114,9 +108,8 @@ class Marginal(Optimum):
 
     def _objective(self) -> Objective:
         problem, conditional, x = self.problem, self._conditional, self.chart.x
-        twice = (
-            problem.likelihood.log_determinant(self.chart.symbols) + conditional.squares + conditional.log_determinant
-        )
+        twice = problem.likelihood.log_determinant(self.chart.symbols)  # -2 log L
+        twice += conditional.squares + conditional.log_determinant
         if self.restricted:
             twice -= problem.size * np.log(2 * np.pi) + 2 * problem.log_volume
         elif problem.size:
@@ -139,8 +132,8 @@ class Marginal(Optimum):
 
     def _run(self, program: Program, points: np.ndarray) -> list[np.ndarray]:
         """A few points at a time, so that large matrices reuse the same memory."""
-        step = max(2**18 // max(self._conditional.dense_size, 1) ** 2, 1)
-        parts = [program(points[first : first + step]) for first in range(0, len(points), step)]
+        runs = spans(len(points), max(self._conditional.dense_size, 1) ** 2, 2**18)
+        parts = [program(points[run]) for run in runs]
         return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
     def _by_em(self, objective: Objective) -> Maximum:
@@ -183,12 +176,12 @@ class Marginal(Optimum):
         contrasts, others = np.split(slopes, [self.problem.size], axis=1)
         covariance, changes = self._given_variances
         variances, rates = ((contrasts @ covariance) * contrasts).sum(-1), ((contrasts @ changes) * contrasts).sum(-1)
-        spreads = (rates * (self._spread @ rates)).sum(axis=0)
-        usable = (spreads > 0) & (((others @ self._spread) * others).sum(axis=1) < 1e-6 * variances)
+        spreads = (rates * (self._x_covariance @ rates)).sum(axis=0)
+        usable = (spreads > 0) & (((others @ self._x_covariance) * others).sum(axis=1) < 1e-6 * variances)
         return np.divide(2 * variances**2, spreads, out=np.full(len(slopes), np.inf), where=usable)
 
     def uncertainty(self, se: str) -> Uncertainty:
-        covariance = block_diag(self._given_variances[0], self._spread)
+        covariance = block_diag(self._given_variances[0], self._x_covariance)
         if not len(self.x):
             return Uncertainty(covariance, "exact, since the variances are known")
         if se == "model":
@@ -197,12 +190,12 @@ class Marginal(Optimum):
         noise, change = np.zeros((1, self._conditional.size)), np.eye(len(covariance))
         slopes = differences(lambda x: self._drawn(x, noise)["coef"], self.x, 1e-4)
         change[: self.problem.size, self.problem.size :] = slopes.T
-        return Uncertainty(change @ covariance @ change.T, "Wald, from the observed information")
+        return Uncertainty(change @ covariance @ change.T, wald_label(se))
 
     def sandwich(self, units: Units) -> Uncertainty:
-        robust = sandwich(self._given_variances[0], gaussian_scores(self), units)
+        robust = sandwich(self._given_variances[0], _scores(self), units)
         label = robust.label + " for the coefficients, and from the model for the variances" * bool(len(self.x))
-        return Uncertainty(block_diag(robust.covariance, self._spread), label, robust.degrees)
+        return Uncertainty(block_diag(robust.covariance, self._x_covariance), label, robust.degrees)
 
     def deviations(self) -> Values:
         # A row lies in one level of each factor that is eliminated level by level, so the levels can move together.
@@ -212,12 +205,11 @@ class Marginal(Optimum):
         return {key: each[1:] - each[0] for key, each in drawn.items()}
 
 
-def gaussian_scores(optimum: Optimum) -> np.ndarray:
+def _scores(optimum: Optimum) -> np.ndarray:
     """The rows' parts of X' V^-1 r, which is X' R^-1 times the residual at the latent weights' modes."""
     problem, chart, eta = optimum.problem, optimum.chart, optimum.eta
     shift = pt.tensor(dtype="float64", shape=eta.shape)
-    density = problem.likelihood.log_density(
-        Predictor(eta, [sp.eye_array(len(eta), format="csr")], [shift]), chart.symbols
-    )
+    predictor = Predictor(eta, [sp.eye_array(len(eta), format="csr")], [shift])
+    density = problem.likelihood.log_density(predictor, chart.symbols)
     (score,) = Program([chart.x, shift], [pytensor.grad(density, shift)])(optimum.x[None], np.zeros((1, len(eta))))
     return by_rows(problem.design, score[0], len(problem.spec.frame))

@@ -7,7 +7,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from bayeslm.classical.chart import Factor, Natural, Piece, Symbolic, starting_values
+from bayeslm.classical.coordinates.chart import starting_values
+from bayeslm.classical.coordinates.pieces import Factor, Natural, Piece, Symbolic
 from bayeslm.classical.problem import NoEstimateError, Problem
 from bayeslm.families.covariance.likelihood import SubjectLikelihood
 from bayeslm.priors.covariance import Covariance

@@ -7,18 +7,14 @@ a graph, which a mode search would have to build again for each new set of worki
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg import block_diag, cho_solve, solve_triangular
 
-from bayeslm.classical.problem import check_dense_size
-from bayeslm.classical.surfaces import Expansion
+from bayeslm.classical.derivatives import Expansion
+from bayeslm.classical.problem import check_dense_size, joined
 from bayeslm.factory.start import expanded_factor
 from bayeslm.factory.tiers import Tiers
-from bayeslm.numerics.matrices import Matrix, compact, dense
+from bayeslm.numerics.matrices import compact, dense
 from bayeslm.terms.base import Latent
-
-# Below this many multiplications a dense cross-product costs less than setting up a sparse one.
-SMALL_PRODUCT = 2 * 10**6
 
 
 class Layout:
@@ -38,8 +34,8 @@ class Layout:
             first += latent.size
         self.size = design.shape[1] + sum(latent.size for latent in latents)
         check_dense_size(self.size - self.cut)
-        self.blocked_basis = _joined([design[:, :0], *(latent.basis for latent in tiers.blocked)])
-        self.dense_basis = _joined([design, *(latent.basis for latent in tiers.dense)])
+        self.blocked_basis = joined([design[:, :0], *(latent.basis for latent in tiers.blocked)])
+        self.dense_basis = joined([design, *(latent.basis for latent in tiers.dense)])
         self._transposes = self.blocked_basis.T, self.dense_basis.T
         self.prior = np.ones(self.size)  # the precision of the standardised weights; coefficients are flat
         self.prior[self.coefficients] = 0
@@ -68,22 +64,14 @@ class Layout:
         }
 
 
-def _joined(bases: Sequence[Matrix]) -> Matrix:
-    if all(isinstance(basis, np.ndarray) for basis in bases):
-        return np.hstack(bases)
-    joined = sp.hstack([sp.csr_array(basis) for basis in bases], format="csr")
-    return joined.toarray() if joined.shape[0] * joined.shape[1] ** 2 < SMALL_PRODUCT else compact(joined)
-
-
 def _by_level(matrices: np.ndarray, array: np.ndarray, levels: int) -> np.ndarray:
     """Each level's matrix, (levels or 1, width, width), times that level's rows of the array."""
     if not array.size:
         return array
     width = matrices.shape[1]
     part = array.reshape(width, levels, -1)
-    return (matrices[:, 0] * part if width == 1 else (matrices @ part.swapaxes(0, 1)).swapaxes(0, 1)).reshape(
-        array.shape
-    )
+    product = matrices[:, 0] * part if width == 1 else (matrices @ part.swapaxes(0, 1)).swapaxes(0, 1)
+    return product.reshape(array.shape)
 
 
 class Precision:

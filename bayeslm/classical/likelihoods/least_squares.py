@@ -4,12 +4,22 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import chdtri
 
-from bayeslm.classical.chart import Chart
-from bayeslm.classical.marginal import least_squares
-from bayeslm.classical.optimum import Optimum, Uncertainty, sandwich, wald_label
+from bayeslm.classical.coordinates.chart import Chart
+from bayeslm.classical.coordinates.residuals import Residual, common_covariance
+from bayeslm.classical.optimum import Optimum, Uncertainty, likelihood_label, sandwich, wald_label
 from bayeslm.classical.problem import Problem
-from bayeslm.classical.residuals import Residual, common_covariance
 from bayeslm.classical.units import Units
+from bayeslm.numerics.matrices import gram
+
+
+def least_squares(problem: Problem) -> np.ndarray:
+    """The coefficients under the likelihood's starting covariance, refined once for rounding."""
+    weights, design = problem.start(), problem.design
+    working = problem.likelihood.working(problem.offset + design @ weights)
+    products = gram(design, design, working.information)
+    weights = weights + np.linalg.lstsq(products, design.T @ working.score)[0]
+    score = problem.likelihood.working(problem.offset + design @ weights).score
+    return weights + np.linalg.lstsq(products, design.T @ score)[0]
 
 
 class LeastSquares(Optimum):
@@ -17,7 +27,7 @@ class LeastSquares(Optimum):
 
     def __init__(self, problem: Problem, reml: bool) -> None:
         self.problem, self.restricted = problem, reml
-        self.method = f"{'REML' if reml else 'maximum likelihood'}, in closed form"
+        self.method = f"{likelihood_label(reml)}, in closed form"
         self.weights, count, rows = least_squares(problem), len(problem.likelihood.predictors), problem.spec.nobs
         self._residuals = problem.likelihood.observed - self.eta.reshape(count, -1)
         self._products = (self._residuals * problem.spec.frame.weights) @ self._residuals.T

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bayeslm.classical.criteria import Criterion, Task
+from bayeslm.classical.losses.criterion import Criterion, Task
 from bayeslm.classical.options import Options
 from bayeslm.classical.problem import NoEstimateError, Problem
 from bayeslm.classical.units import declared_clusters

@@ -1,0 +1,1 @@
+"""The coordinates in which variances and other parameters are searched for."""

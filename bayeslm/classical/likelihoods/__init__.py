@@ -1,0 +1,1 @@
+"""Maximum likelihood and REML: a solver for each kind of model."""

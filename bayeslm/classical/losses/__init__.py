@@ -1,0 +1,1 @@
+"""The minimum of a loss, or of a likelihood with a penalty."""
