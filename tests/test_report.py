@@ -53,7 +53,7 @@ def test_direction_and_rope_match_the_closed_form(small):
     assert table.loc["Intercept", "p_direction"] == pytest.approx(exact.sf(0), abs=error)
     assert table.loc["Intercept", "p_rope"] == pytest.approx(exact.cdf(3) - exact.cdf(-1), abs=error)
     assert np.isnan(table.loc["sigma", "p_direction"])
-    assert list(fit.summary().columns) == list(table.columns[:-2])
+    assert list(fit.summary().columns) == list(table.columns.drop(["p_direction", "p_rope"]))
     for options in ({"ratios": True}, {"rope": (3, 1)}, {"rope": -1}, {"rope": "small"}):
         with pytest.raises(bl.BayesLMError):
             fit.summary(**options)
