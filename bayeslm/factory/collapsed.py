@@ -36,6 +36,7 @@ DENSE_LIMIT_GAUSSIAN = 250
 DENSE_LIMIT_OTHER = 100
 # Above this many coefficients with no latent term, one eigendecomposition replaces a factorisation for each draw.
 DIAGONAL_SIZE = 30
+MOST_CENTERED = 50_000_000
 LOG_TWO_PI = np.log(2 * np.pi)
 # The share of their pseudo-data that is kept for levels whose likelihood has no maximum.
 ONE_SIDED_SHARE = 0.05
@@ -173,6 +174,8 @@ class _Builder:
         embedded = np.zeros((design.shape[1], len(chosen)))
         embedded[chosen] = rotation
         columns = [design @ embedded, *(latent.basis for latent in tiers.dense if latent is not self.process)]
+        if not (exact or self.likelihood.has_intercept):
+            columns[1:] = [_without_level(each, working.information) for each in columns[1:]]
         mean, prior = np.linalg.solve(rotation, mean - estimate), rotation.T @ prior @ rotation
 
         conditional = self._conditional(tiers, columns, working, mean, prior, exact, diagonal)
@@ -243,6 +246,13 @@ def _adapted(working: Working, tiers: Tiers, escapes: np.ndarray | None) -> Work
         information = information.copy()
         information[rows] *= (np.exp(np.round(np.log(totals), 1)) / totals)[level]
     return Working(working.log_density, score, information)
+
+
+def _without_level(columns: Matrix, information: np.ndarray) -> Matrix:
+    """Centred columns, where a constant added to eta changes nothing. Diagonal information would pin that constant."""
+    if columns.shape[0] * columns.shape[1] > MOST_CENTERED:
+        return columns
+    return columns - (columns.T @ information / information.sum())[None]
 
 
 def _rotation(design: np.ndarray, chosen: np.ndarray, information: np.ndarray, precision: np.ndarray) -> np.ndarray:

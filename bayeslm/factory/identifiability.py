@@ -13,6 +13,7 @@ from scipy.optimize import linprog
 from bayeslm.errors import BayesLMError
 from bayeslm.families.base import Likelihood
 from bayeslm.formula import Frame
+from bayeslm.numerics.matrices import triangle
 from bayeslm.terms.base import Term
 from bayeslm.terms.coefficients import Coefficients
 from bayeslm.terms.groups import GroupTerm
@@ -41,13 +42,12 @@ def _improper(coefficients: Coefficients) -> np.ndarray:
 
 def dependent_columns(matrix: np.ndarray) -> np.ndarray:
     """The columns that take part in an exact linear dependence."""
-    if not matrix.shape[1]:
+    products = matrix.T @ matrix
+    lengths = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1))
+    # Cross-products lose half the digits, but are enough to clear most designs.
+    if np.linalg.eigvalsh(products / np.outer(lengths, lengths)).min(initial=1) > 1e-6:
         return np.arange(0)
-    step = max(4096, 4 * matrix.shape[1])
-    blocks = [np.linalg.qr(matrix[first : first + step], mode="r") for first in range(0, len(matrix), step)]
-    triangle = np.linalg.qr(np.vstack(blocks), mode="r")
-    lengths = np.linalg.norm(triangle, axis=0)
-    directions = null_space(triangle / np.where(lengths > 0, lengths, 1), rcond=RANK_TOLERANCE)
+    directions = null_space(triangle(matrix) / lengths, rcond=RANK_TOLERANCE)
     return np.flatnonzero(np.linalg.norm(directions, axis=1) > 1e-6)
 
 

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import cg
 
 from bayeslm.families.base import Likelihood, Working
-from bayeslm.numerics.matrices import Matrix, block_gram, dense
+from bayeslm.numerics.matrices import Matrix, block_gram, dense, solve_scaled
 
 DIRECT_SOLVE_SIZE = 500
 TOLERANCE = 0.02
@@ -83,10 +83,7 @@ def rough_fit(
 
 
 def _solve(matrix: Matrix, vector: np.ndarray) -> np.ndarray:
-    """Solve a positive semi-definite system, scaled to a unit diagonal."""
-    diagonal = matrix.diagonal()
-    scale = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
     if len(vector) > DIRECT_SOLVE_SIZE and sp.issparse(matrix):
-        return cg(matrix, vector, M=sp.diags_array(scale**2), rtol=1e-8, maxiter=500)[0]
-    scaled = dense(matrix) * np.outer(scale, scale) + 1e-13 * np.eye(len(vector))
-    return scale * np.linalg.solve(scaled, scale * vector)
+        preconditioner = sp.diags_array(1 / np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0))
+        return cg(matrix, vector, M=preconditioner, rtol=1e-8, maxiter=500)[0]
+    return solve_scaled(dense(matrix), vector)

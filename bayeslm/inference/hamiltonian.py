@@ -15,7 +15,8 @@ from bayeslm.inference.run import Effort, Request, Run
 WINDOWS = (12, 20, 24, 24)
 SETTLING = 20
 MOST_STEPS = 128
-LARGEST_STEP = 1.0
+# Steps and lengths are angles of a standard normal's orbit.
+FIRST_STEP, LARGEST_STEP = 0.4, 1.0
 DIVERGENCE = 1000.0
 
 
@@ -119,7 +120,7 @@ class Sampler:
         starts = [homes[walker * len(homes) // count] for walker in range(count)]
         points = np.array([home.mean + 0.7 * home.spread(request.rng.standard_normal(target.size)) for home in starts])
         points[~np.isfinite(target.log_density(points))] = modes[0].mean
-        self._ensemble = ensemble = _Ensemble(target, modes[0], request.rng, points, step_size=1.2 * target.size**-0.25)
+        self._ensemble = ensemble = _Ensemble(target, modes[0], request.rng, points, step_size=FIRST_STEP)
         for number, window in enumerate(WINDOWS):
             request.progress.show("Warming up", number, len(WINDOWS) + 1)
             visited, accepted = ensemble.tune(

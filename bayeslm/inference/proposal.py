@@ -123,8 +123,9 @@ class Proposal:
         return proposal
 
     def lightened(self) -> "Proposal":
-        """With nearly normal tails, but for the defensive share."""
-        return replace(self, components=[replace(part, freedom=6 * part.freedom) for part in self.components])
+        """With nearly normal tails, but for a small defensive share."""
+        components = [replace(part, freedom=6 * part.freedom) for part in self.components]
+        return replace(self, components=components, defensive=0.02)
 
     def _split(self, points: np.ndarray, weights: np.ndarray) -> "Proposal":
         """Add a component in the long tail of each of the most skewed coordinates."""

@@ -20,6 +20,7 @@ from bayeslm.inference.diagnostics import Diagnostics, Verdict, judge
 from bayeslm.inference.laplace import Approximation, approximate, has_full_curvature
 from bayeslm.inference.proposal import SPLIT_SIZE
 from bayeslm.inference.run import Effort, ProgressBar, Request, Run
+from bayeslm.inference.tails import shorten_tails
 from bayeslm.numerics.program import on_draws
 from bayeslm.numerics.threads import use_cores
 from bayeslm.priors.parameters import Values
@@ -128,6 +129,7 @@ def _sample(spec: Spec, likelihood: Likelihood, request: Request, method: str, s
     if target.leading and np.abs(modes[0].mean[target.leading :]).max(initial=0) > FAR_FROM_CENTRE:
         target = build(around=target.expand(modes[0].mean[None], None))
         modes = approximate(target, request.rng)
+    target, modes = shorten_tails(target, modes)
     return _Attempts(spec, target, request, seed).settle(modes, method)
 
 

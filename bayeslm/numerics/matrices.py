@@ -48,6 +48,21 @@ def block_gram(left: Sequence[Matrix], right: Sequence[Matrix], weights: np.ndar
     return compact(sp.block_array([[sp.coo_array(block) for block in row] for row in blocks], format="csr"))
 
 
+def triangle(rows: np.ndarray) -> np.ndarray:
+    """A square upper-triangular R with R'R = rows' rows, by QR a block at a time, which keeps all the digits."""
+    width = rows.shape[1]
+    step = max(4096, 4 * width)
+    blocks = [np.linalg.qr(rows[first : first + step], mode="r") for first in range(0, len(rows), step)]
+    return np.linalg.qr(np.vstack([*blocks, np.zeros((width, width))]), mode="r")
+
+
+def solve_scaled(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Solve a positive semi-definite system in any units. A direction with no curvature gets a very long step."""
+    scale = np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0) ** -0.5
+    solution = np.linalg.solve(scale[:, None] * matrix * scale + 1e-13 * np.eye(len(scale)), (scale * right.T).T)
+    return (scale * solution.T).T
+
+
 def distinct_rows(parts: Sequence[Matrix]) -> tuple[np.ndarray, np.ndarray] | None:
     """For matrices side by side, a row of each kind and every row's kind. None unless that saves a third of them."""
     rng = np.random.default_rng(0)
