@@ -101,6 +101,17 @@ def test_quantile_regression_on_many_rows_is_exact():
     close(list(estimate.parameters.values()), -dual.eqlin.marginals)
 
 
+@pytest.mark.parametrize("shift", [0, -3])
+def test_a_support_vector_machine_on_many_rows_is_exact(shift):
+    """With a rare class the best is the constant classifier, which has most rows on the kink."""
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=6000)
+    t = np.sign(x + shift + rng.logistic(size=6000))
+    estimate = bl.model("z ~ x", pd.DataFrame({"x": x, "z": t > 0}), "hinge").mle(cost=np.inf)
+    dual = optimize.linprog(-np.ones(6000), A_eq=[t, t * x], b_eq=[0, 0], bounds=(0, 1))
+    close(estimate.objective, -dual.fun)
+
+
 def test_several_quantiles_are_the_single_ones(data):
     both = bl.model("y ~ a", data, "quantile(tau=[0.21, 0.77])").mle().summary()
     close(both, pd.concat([bl.model("y ~ a", data, f"quantile(tau={tau})").mle().summary() for tau in (0.21, 0.77)]))

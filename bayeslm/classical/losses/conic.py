@@ -15,9 +15,9 @@ MANY_ROWS = 4000
 
 @dataclass(frozen=True)
 class Kinked:
-    """sum of counts * max(above * u, below * u), with u = target - design @ v.
+    """sum of counts * max(above * u, below * u), with u = target - design @ v and above >= below.
 
-    With `rounding` the corner at 0 is rounded: the loss is u^2 / (2 rounding) until its slope reaches `above`.
+    With `rounding` the corner at 0 is rounded: the loss is u^2 / (2 rounding) until its slope reaches one of those.
     """
 
     design: Matrix
@@ -65,46 +65,49 @@ class Kinked:
         return None
 
     def _solve(self, penalty: Penalty, linear: np.ndarray) -> np.ndarray | None:
-        """The variables are v, each row's loss, the rounded part of each u, and a bound on each group's norm."""
+        """The minimum with `linear` @ v added, as a conic programme in v, u+ >= 0, u- >= 0, r and t:
+
+            minimise    counts @ (above * u+ - below * u- + r^2 / (2 rounding))
+                        + ridge @ v^2 / 2 + thresholds @ t + linear @ v
+            subject to  design @ v + u+ - u- + r = target,  and |v[group]| <= t[group].
+
+        r is there only with `rounding`. Each column of the design is scaled to about unit size.
+        """
         import clarabel
 
-        (count, size), groups, total = self.design.shape, penalty.groups, self.counts.mean()
-        scale = (self.counts @ self.design**2 / self.counts.sum() + penalty.ridge / self.counts.sum() + 1e-300) ** -0.5
-        design, rounded = sp.csr_array(self.design) @ sp.diags_array(scale), count * bool(self.rounding)
-        width = size + count + rounded + len(groups)
-        constraints, bounds = [], []
-        for slope in (self.above, self.below):
-            tilt = sp.diags_array(-slope)
-            blocks = [
-                tilt @ design,
-                -sp.eye_array(count),
-                tilt.tocsr()[:, :rounded],
-                sp.csr_array((count, len(groups))),
-            ]
-            constraints.append(sp.hstack(blocks))
-            bounds.append(-slope * self.target)
-        cones = [clarabel.NonnegativeConeT(2 * count), *(clarabel.SecondOrderConeT(1 + len(group)) for group in groups)]
-        sizes = np.array([scale[group].max() for group in groups])
-        if groups:
-            columns = np.concatenate([[width - len(groups) + code, *group] for code, group in enumerate(groups)])
-            entries = np.concatenate([[1, *(scale[group] / most)] for group, most in zip(groups, sizes, strict=True)])
-            constraints.append(sp.csr_array((-entries, columns, np.arange(len(columns) + 1)), (len(columns), width)))
-            bounds.append(np.zeros(len(columns)))
-        bends = [penalty.ridge * scale**2, np.zeros(count), self.counts[:rounded] / (self.rounding or 1), 0 * sizes]
-        costs = [linear * scale, self.counts, np.zeros(rounded), penalty.thresholds * sizes]
+        (count, size), groups, total = self.design.shape, penalty.groups, self.counts.sum()
+        scale = ((self.counts @ self.design**2 + penalty.ridge) / total + 1e-300) ** -0.5
+        rounded, first_bound = count * bool(self.rounding), size + count * (2 + bool(self.rounding))
+        bound_scale = np.array([scale[group].max() for group in groups])
+
+        # Clarabel takes A x + s = b with s in the cones. These are A's entries, as (values, rows, columns).
+        design, slack = sp.coo_array(self.design), np.arange(first_bound - size)
+        entries = [
+            (design.data * scale[design.col], design.row, design.col),
+            (np.where(slack // count == 1, -1.0, 1.0), slack % count, size + slack),
+            (-np.ones(2 * count), count + slack[: 2 * count], size + slack[: 2 * count]),
+        ]
+        cones, height = [clarabel.ZeroConeT(count), clarabel.NonnegativeConeT(2 * count)], 3 * count
+        for code, group in enumerate(groups):
+            values = -np.append(1, scale[group] / bound_scale[code])
+            entries.append((values, height + np.arange(len(values)), np.append(first_bound + code, group)))
+            cones.append(clarabel.SecondOrderConeT(len(values)))
+            height += len(values)
+        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+        matrix = sp.csc_matrix((values, (rows, columns)), (height, first_bound + len(groups)))
+
+        costs = [linear * scale, self.counts * self.above, -self.counts * self.below, np.zeros(rounded)]
+        bends = [penalty.ridge * scale**2, np.zeros(2 * count), self.counts[:rounded] / (self.rounding or 1)]
+        cost = np.concatenate([*costs, penalty.thresholds * bound_scale]) * count / total
+        bend = np.concatenate([*bends, np.zeros(len(groups))]) * count / total
+        quadratic = sp.csc_matrix((bend, np.arange(len(bend)), np.arange(len(bend) + 1)))
 
         settings = clarabel.DefaultSettings()
         settings.verbose, settings.max_threads = False, 1
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-12
         settings.reduced_tol_gap_abs = settings.reduced_tol_gap_rel = settings.reduced_tol_feas = 1e-7
-        quadratic, matrix = sp.diags_array(np.concatenate(bends) / total), sp.vstack(constraints)
-        arguments = (
-            sp.csc_matrix(quadratic),
-            np.concatenate(costs) / total,
-            sp.csc_matrix(matrix),
-            np.concatenate(bounds),
-        )
-        solution = clarabel.DefaultSolver(*arguments, cones, settings).solve()
+        right = np.append(self.target, np.zeros(height - count))
+        solution = clarabel.DefaultSolver(quadratic, cost, matrix, right, cones, settings).solve()
         if str(solution.status) not in ("Solved", "AlmostSolved"):
             return None
         standard = np.array(solution.x[:size])

@@ -38,7 +38,8 @@ class HeldOut:
                 total = self._total(self._task_at(point))
             except NoEstimateError:
                 total = np.inf
-            self._known[point.tobytes()] = total if np.isfinite(total) else np.inf
+            # Rounded, so that a tie goes to the point tried first, which is the most penalised, and not to noise.
+            self._known[point.tobytes()] = float(f"{total:.9g}") if np.isfinite(total) else np.inf
         return self._known[point.tobytes()]
 
     def _total(self, task: Task) -> float:

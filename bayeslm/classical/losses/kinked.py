@@ -63,7 +63,7 @@ class Margin(Criterion):
     def minimise(self, task: Task, start: np.ndarray) -> tuple[np.ndarray, Values]:
         signs, rounding = self.likelihood.gain, getattr(self.family, "delta", 0.0)
         # With the signs in the slopes, t u = t - eta is an ordinary residual.
-        loss = Kinked(task.design, signs - task.offset, self.counts, signs, 0 * signs, rounding)
+        loss = Kinked(task.design, signs - task.offset, self.counts, signs.clip(min=0), signs.clip(max=0), rounding)
         return loss.rows(np.flatnonzero(self.counts)).minimise(task.penalty), {}
 
     def expand(self, eta: np.ndarray, own: Values) -> Expansion:

@@ -47,7 +47,7 @@ class Penalty:
             entering = np.argsort(-excess)[: min(10, np.count_nonzero(excess > 0))]
             for code in (*entering, *np.flatnonzero(self.norms(v))):
                 group = self.groups[code]
-                bound = np.abs(matrix[np.ix_(group, group)]).sum(axis=1).max() + 1e-300
+                bound = np.abs(matrix[group[:, None], group]).sum(axis=1).max() + 1e-300
                 target = bound * v[group] + pull[group]
                 moved = target * max(1 - self.thresholds[code] / (np.linalg.norm(target) + 1e-300), 0) / bound
                 pull -= (moved - v[group]) @ matrix[group]
@@ -58,7 +58,7 @@ class Penalty:
         """A step in the weights that are not zero, and whether they were at their minimum already."""
         norms = np.append(self.norms(v), 1.0)  # the last is for the code -1
         active = np.flatnonzero(norms[self.codes] > 0)
-        codes, own, now = self.codes[active], matrix[np.ix_(active, active)], v[active]
+        codes, own, now = self.codes[active], matrix[active[:, None], active], v[active]
         rates, unit = np.append(self.thresholds, 0)[codes] / norms[codes], now / norms[codes]
         pull = linear[active] - own @ now
         bend = rates[:, None] * (np.eye(len(active)) - np.outer(unit, unit) * (codes[:, None] == codes))
