@@ -204,10 +204,22 @@ def describe(draws: np.ndarray, prob: float, interval: str = "eti") -> dict[str,
     return {"mean": mean, "sd": sd, "median": median, "lower": lower, "upper": upper}
 
 
-def mean_and_interval(draws: np.ndarray, prob: float) -> np.ndarray:
-    """The mean, sd and equal-tailed interval of `describe`, stacked, found without a sort. `draws` is overwritten."""
+def mean_and_interval(draws: np.ndarray, prob: float, tied: bool = False) -> np.ndarray:
+    """The mean, sd and equal-tailed interval of `describe`, stacked. `draws` is overwritten.
+
+    Partitions are faster than a sort, unless most of the draws are `tied`.
+    """
+    levels = [(1 - prob) / 2, (1 + prob) / 2]
+    if tied:
+        draws.sort()
+    ends = quantiles(draws, levels) if tied else _partitioned_quantiles(draws, levels)
+    return np.array([*_moments(draws), *ends])
+
+
+def _partitioned_quantiles(draws: np.ndarray, levels: Sequence[float]) -> list[np.ndarray]:
+    """NumPy's default quantiles at a lower and a higher level. `draws` is reordered."""
     last = draws.shape[-1] - 1
-    places = np.array([1 - prob, 1 + prob]) / 2 * last
+    places = np.array(levels) * last
     low, high = (min(int(place), last - 1) for place in places)
     # Each end lies between two order statistics. One partition is several times faster than one at many places.
     draws.partition(low + 1)
@@ -215,8 +227,7 @@ def mean_and_interval(draws: np.ndarray, prob: float) -> np.ndarray:
     settled = low + 1 if high > low else 0
     draws[..., settled:].partition(high - settled)
     upper = draws[..., high].copy(), draws[..., high + 1 :].min(axis=-1)
-    ends = [a + share * (b - a) for (a, b), share in zip((lower, upper), places - [low, high], strict=True)]
-    return np.array([*_moments(draws), *ends])
+    return [a + share * (b - a) for (a, b), share in zip((lower, upper), places - [low, high], strict=True)]
 
 
 def _moments(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -43,10 +43,11 @@ def by_numpy(draws, prob):
 
 @pytest.mark.parametrize("size", [2, 3, 10, 41, 1000])
 @pytest.mark.parametrize("prob", [1e-9, 0.1, 0.5, 0.95, 1 - 1e-16])
-def test_intervals_without_a_sort_are_numpys(size, prob):
+def test_intervals_in_place_are_numpys(size, prob):
     draws = np.random.default_rng(size).normal(size=(2, 30, size))
     draws[1] = draws[1].round()
-    np.testing.assert_allclose(mean_and_interval(draws.copy(), prob), by_numpy(draws, prob), atol=1e-12)
+    for tied in (False, True):
+        np.testing.assert_allclose(mean_and_interval(draws.copy(), prob, tied), by_numpy(draws, prob), atol=1e-12)
 
 
 @pytest.mark.parametrize("groups", prediction.GROUPS)

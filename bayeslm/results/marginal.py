@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
+import scipy.sparse as sp
 
 from bayeslm.errors import BayesLMError
 from bayeslm.factory.spec import Spec
@@ -50,15 +51,27 @@ def grid_prediction(spec: Spec, values: Values, grid: Grid, averaging: Averaging
 
 def combined(prediction: Prediction, wanted: Combinations) -> dict[Any, np.ndarray]:
     """The draws of each combination of a grid's predictions, by label."""
-    matrix = wanted.matrix.tocsc()
-    totals = np.zeros((len(prediction.outcomes), len(wanted.labels), prediction.size))
-    for rows in prediction.spans():
-        for total, draws in zip(totals, prediction.at(rows), strict=True):
-            total += matrix[:, rows] @ draws
+    matrix, beta = wanted.matrix.tocsc(), prediction.values["coef"]
+    if prediction.is_design_times_coefficients and 0 < beta.shape[1] < len(beta):
+        # The predictions for one unit of each coefficient are the design, which is smaller to average than the draws.
+        design = Prediction(
+            prediction.spec, {"coef": np.eye(beta.shape[1])}, prediction.frame.table, "linear", "zero", 0
+        )
+        totals = _weighted_sums(design, matrix) @ beta.T
+    else:
+        totals = _weighted_sums(prediction, matrix)
     several = len(prediction.outcomes) > 1
     labels = [(outcome,) * several + label for outcome in prediction.outcomes for label in wanted.labels]
     keys = [label if len(label) > 1 else label[0] for label in labels]
     return dict(zip(keys, totals.reshape(len(keys), -1), strict=True))
+
+
+def _weighted_sums(prediction: Prediction, matrix: sp.csc_array) -> np.ndarray:
+    totals = np.zeros((len(prediction.outcomes), matrix.shape[0], prediction.size))
+    for rows in prediction.spans():
+        for total, draws in zip(totals, prediction.at(rows), strict=True):
+            total += matrix[:, rows] @ draws
+    return totals
 
 
 def averaging_notes(spec: Spec, averaging: Averaging) -> list[str]:

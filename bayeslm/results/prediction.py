@@ -81,6 +81,14 @@ class Prediction:
             variance[term.site.index] += term.variance(frame, self.values)
         return np.sqrt(np.maximum(variance, 0))
 
+    @property
+    def is_design_times_coefficients(self) -> bool:
+        """Whether these predictions are X beta and nothing more."""
+        spec, ignores_groups = self.spec, self.population.groups != "fitted"
+        is_eta = self.kind == "linear" or (self.kind == "mean" and spec.likelihood.is_linear and self.residuals is None)
+        has_terms = any(not (ignores_groups and isinstance(term, GroupTerm)) for term in spec.terms)
+        return is_eta and not (has_terms or spec.formula.offsets)
+
     def spans(self, rows: int | None = None) -> list[slice]:
         """The blocks of this many rows, by default all."""
         return spans(rows or len(self.frame), self.size * len(self.outcomes), BLOCK_ELEMENTS)
@@ -97,9 +105,10 @@ class Prediction:
     def table(self, prob: float) -> pd.DataFrame:
         """Mean, sd and interval by row. With several outcomes, each is a group of columns, one for each outcome."""
         rows, places = self._distinct()
+        tied = self.kind == "response" and self.spec.family.is_discrete
 
         def described(block: slice) -> np.ndarray:
-            return np.concatenate([mean_and_interval(draws, prob) for draws in self._tiles(rows[block])], axis=2)
+            return np.concatenate([mean_and_interval(draws, prob, tied) for draws in self._tiles(rows[block])], axis=2)
 
         found = np.concatenate(map_blocks(described, self.spans(len(rows))), axis=2)[:, :, places]
         columns = {

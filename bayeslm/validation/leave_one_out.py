@@ -37,7 +37,9 @@ def require_likelihood(units: Units) -> None:
 
 def affordable_draws(sample: Sample, pointwise: Pointwise) -> Values:
     affordable = max(MOST_DENSITIES / (len(sample.spec.frame) * pointwise.passes), ENOUGH_DRAWS)
-    return take_draws(sample.values, slice(None, None, max(int(sample.size / affordable), 1)))
+    step = int(sample.size / affordable)
+    # A copy, since each block would otherwise make its own of a strided view.
+    return sample.values if step <= 1 else take_draws(sample.values, np.arange(0, sample.size, step))
 
 
 def leave_one_out(
