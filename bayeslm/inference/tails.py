@@ -23,6 +23,8 @@ PROBE = 3.0
 
 def shorten_tails(target: Target, modes: list[Approximation]) -> tuple[Target, list[Approximation]]:
     """The same posterior and its modes, with each leading coordinate that has one long tail mapped."""
+    if not target.leading:
+        return target, modes
     mode = modes[0]
     steps = PROBE * np.eye(target.leading, target.size) * mode.scale
     left, right = mode.height - target.log_density(mode.mean + np.vstack([-steps, steps])).reshape(2, -1)
