@@ -95,9 +95,8 @@ class DirichletMultinomial(ClosedForm):
                 (side / side.sum())[: len(self._names)]
                 for side in (self.prior, self.statistics.sufficient, self.posterior)
             )
-        return weight_table(self._names, prior, self.prior.sum() / self.posterior.sum(), sample, posterior).noted(
-            AVERAGE
-        )
+        share = self.prior.sum() / self.posterior.sum()
+        return weight_table(self._names, prior, share, sample, posterior).noted(AVERAGE)
 
     def predictive(self, trials: int = 1) -> Any:
         """The SciPy distribution of the counts in this many new trials."""

@@ -1,4 +1,4 @@
-"""The closed form of a conjugate model."""
+"""`Model.exact`."""
 
 from bayeslm.conjugate import FORMS, ClosedForm, closed_form
 from bayeslm.errors import BayesLMError

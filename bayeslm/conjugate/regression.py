@@ -19,11 +19,10 @@ from bayeslm.conjugate.marginals import root_inverse_gamma, wishart_correlation
 from bayeslm.errors import BayesLMError
 from bayeslm.factory.spec import Spec
 from bayeslm.intervals import Table
+from bayeslm.numerics.matrices import triangle
 from bayeslm.priors.prior import Prior
 from bayeslm.priors.wishart import InverseWishart
 from bayeslm.terms.base import Population
-
-BLOCK_ROWS = 4096
 
 
 class _Solution(NamedTuple):
@@ -32,14 +31,6 @@ class _Solution(NamedTuple):
     mean: np.ndarray  # (columns, K)
     factor: np.ndarray
     squares: np.ndarray  # the residual cross-products, the prior's rows included
-
-
-def _triangle(rows: np.ndarray) -> np.ndarray:
-    """A square R with R'R = rows' rows."""
-    width = rows.shape[1]
-    step = max(BLOCK_ROWS, 4 * width)
-    blocks = [np.linalg.qr(rows[first : first + step], mode="r") for first in range(0, len(rows), step)]
-    return np.linalg.qr(np.vstack([*blocks, np.zeros((width, width))]), mode="r")
 
 
 def _known_sigma(spec: Spec) -> float | None:
@@ -80,10 +71,10 @@ class _Regression(ClosedForm):
         rows = np.hstack([batch.coefficients.columns.matrix @ self._to_reported, responses.T])
         rows *= (np.sqrt(weights) / errors)[:, None]
         constant = -self._responses * weights @ np.log(np.sqrt(2 * np.pi) * errors)
-        return Statistics(_triangle(rows), constant, batch.nobs)
+        return Statistics(triangle(rows), constant, batch.nobs)
 
     def _pooled(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return _triangle(np.vstack([first, second]))
+        return triangle(np.vstack([first, second]))
 
     @cached_property
     def _prior(self) -> tuple[np.ndarray, np.ndarray]:
@@ -97,10 +88,10 @@ class _Regression(ClosedForm):
         mean, precision = self._prior
         width = len(mean)
         extra = np.sqrt(precision)[:, None] * np.hstack([np.eye(width), mean])
-        triangle = self._pooled(self.statistics.sufficient, extra)
-        factor = solve_triangular(triangle[:width, :width], np.eye(width))
-        residual = triangle[width:, width:]
-        return _Solution(factor @ triangle[:width, width:], factor, residual.T @ residual)
+        upper = self._pooled(self.statistics.sufficient, extra)
+        factor = solve_triangular(upper[:width, :width], np.eye(width))
+        residual = upper[width:, width:]
+        return _Solution(factor @ upper[:width, width:], factor, residual.T @ residual)
 
     def _coefficients(self) -> dict[str, Any]:
         mean = self._to_reported @ self._solution.mean

@@ -6,10 +6,11 @@ for the data. The matrix is then filled from integer codes, in one pass a term.
 
 import itertools
 import math
+import operator
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial, reduce
 
 import formulaic
 import numpy as np
@@ -32,13 +33,28 @@ type Block = tuple[tuple[str, int], ...]
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """A design matrix, with the name, the term and the data columns of each of its columns."""
+    """A design matrix, with the name, the term and the data columns of each of its columns.
 
-    matrix: np.ndarray
+    `build` gives a new copy of the matrix, for a caller that will change it. `matrix` is built only if it is read.
+    """
+
+    build: Callable[[], np.ndarray]
     names: tuple[str, ...]
     terms: tuple[str, ...]
     variables: tuple[frozenset[str], ...]
     numeric_terms: frozenset[str]  # those that are not made of factors alone
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        return self.build()
+
+    def without_first(self) -> "Columns":
+        build = partial(_after_first, self.build)
+        return Columns(build, self.names[1:], self.terms[1:], self.variables[1:], self.numeric_terms)
+
+
+def _after_first(build: Callable[[], np.ndarray]) -> np.ndarray:
+    return build()[:, 1:]
 
 
 def _plan(terms: Terms, values: Mapping[str, Value], rows: int) -> tuple[list[tuple[Product, Block]], list[int]]:
@@ -52,27 +68,29 @@ def _plan(terms: Terms, values: Mapping[str, Value], rows: int) -> tuple[list[tu
     return blocks, widths
 
 
-def count_columns(terms: Terms, values: Mapping[str, Value], rows: int) -> int:
-    return terms.intercept + sum(_plan(terms, values, rows)[1])
-
-
 def build_columns(terms: Terms, values: Mapping[str, Value], rows: int) -> Columns:
     """Code ``terms``, given the value of each of their expressions."""
     blocks, widths = _plan(terms, values, rows)
-    matrix = np.zeros((rows, terms.intercept + sum(widths)), order="F")
-    described: list[tuple[str, str, frozenset[str]]] = []
-    if terms.intercept:
-        matrix[:, 0] = 1
-        described.append(("Intercept", "Intercept", frozenset()))
-    for (product, block), width in zip(blocks, widths, strict=True):
-        _fill(matrix[:, len(described) : len(described) + width], block, values)
+    described = [("Intercept", "Intercept", frozenset[str]())] * terms.intercept
+    for product, block in blocks:
         variables = frozenset(name for expression in product for name in names_in(expression))
         described += [(name, _label(product), variables) for name in _names(block, values)]
-    names = tuple(name for name, _, _ in described)
+    names, labels, used = zip(*described, strict=True) if described else ((), (), ())
     _check_names(names, terms)
     numeric = [product for product in terms.products if not all(isinstance(values[each], Factor) for each in product)]
-    labels, used = tuple(term for _, term, _ in described), tuple(used for _, _, used in described)
-    return Columns(matrix, names, labels, used, frozenset(map(_label, numeric)))
+    build = partial(_matrix, [block for _, block in blocks], widths, terms.intercept, values, rows)
+    return Columns(build, names, labels, used, frozenset(map(_label, numeric)))
+
+
+def _matrix(
+    blocks: Sequence[Block], widths: Sequence[int], intercept: bool, values: Mapping[str, Value], rows: int
+) -> np.ndarray:
+    matrix, first = np.zeros((rows, intercept + sum(widths)), order="F"), int(intercept)
+    matrix[:, :first] = 1
+    for block, width in zip(blocks, widths, strict=True):
+        _fill(matrix[:, first : first + width], block, values)
+        first += width
+    return matrix
 
 
 def find_empty_cells(terms: Terms, factors: Mapping[str, Factor]) -> list[dict[str, str]]:
@@ -184,7 +202,7 @@ def _fill(target: np.ndarray, block: Block, values: Mapping[str, Value]) -> None
     cell = sum(codes[rows] * step for codes, step in coded)
     for combination in itertools.product(*numeric):
         with np.errstate(over="ignore", invalid="ignore"):
-            entries = math.prod(column[rows] for _, column in combination)
+            entries = reduce(operator.mul, [column[rows] for _, column in combination]) if combination else 1
         if len(combination) > 1 and not np.isfinite(entries).all():
             raise BayesLMError(f"{_label(tuple(dict(block)))} overflows. Rescale its columns.")
         target[rows, cell + sum(shift for shift, _ in combination)] = entries

@@ -12,7 +12,7 @@ from bayeslm.errors import BayesLMError
 from bayeslm.expressions import evaluate, names_in, quote_name, shorten, suggest
 from bayeslm.formula import factors, values
 from bayeslm.formula.algebra import Terms
-from bayeslm.formula.coding import Columns, Value, build_columns, count_columns, find_empty_cells
+from bayeslm.formula.coding import Columns, Value, build_columns, find_empty_cells
 from bayeslm.formula.factors import Factor, Labels
 from bayeslm.formula.rows import find_column, row_name, usable_rows
 from bayeslm.formula.syntax import bare_name, display, factor_call
@@ -206,10 +206,6 @@ class Frame:
         if intercept is not None:
             terms = replace(terms, intercept=intercept)
         return build_columns(terms, self._values_in(terms), len(self))
-
-    def width(self, terms: Terms) -> int:
-        """The number of columns that ``columns`` would give, found without making them."""
-        return count_columns(terms, self._values_in(terms), len(self))
 
     def _values_in(self, terms: Terms) -> dict[str, Value]:
         evaluated: dict[str, Value] = {}

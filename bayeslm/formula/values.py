@@ -50,7 +50,7 @@ def _is_single(value: object) -> bool:
 
 
 def is_missing(values: pd.Series) -> np.ndarray:
-    if values.dtype.kind == "f":  # nullable floats can hold a NaN that is not their NA
+    if values.dtype.kind == "f" and not isinstance(values.dtype, np.dtype):  # may hold a NaN that is not its NA
         return np.isnan(values.to_numpy(dtype=float, na_value=np.nan))
     return values.isna().to_numpy(dtype=bool)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pymc as pm
@@ -14,6 +14,11 @@ from bayeslm.numerics.program import Program
 from bayeslm.priors.book import PriorBook
 from bayeslm.priors.parameters import Parameter, variable_name
 from bayeslm.priors.prior import Prior
+
+
+def log_sech_squared(x: TensorVariable) -> TensorVariable:
+    """log(1 - tanh(x)^2), which keeps its digits where tanh(x) rounds to 1."""
+    return 2 * (np.log(2) + x - pt.softplus(2 * x))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +44,9 @@ class Correlation(Parameter):
         labels: Sequence[str],
         name: Callable[[str, str], str],
         classes: Sequence[str] = ("cor",),
-        **options: Any,
     ) -> Self:
-        prior = book.choose(key, Prior("LKJ", options.pop("eta", 2)), classes, accepts=["LKJ"])
-        return cls(key, len(labels), [name(*pair) for pair in combinations(labels, 2)], prior, **options)
+        prior = book.choose(key, Prior("LKJ", 2), classes, accepts=["LKJ"])
+        return cls(key, len(labels), [name(*pair) for pair in combinations(labels, 2)], prior)
 
     @property
     def size(self) -> int:
@@ -65,7 +69,7 @@ class Correlation(Parameter):
     def _factor(self, x: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
         """The factor, and log(1 - r^2) of each partial correlation r."""
         columns, rows = np.triu_indices(self.order, 1)
-        log_complement = 2 * (np.log(2) + x - pt.softplus(2 * x))
+        log_complement = log_sech_squared(x)
         partial = pt.as_tensor(np.eye(self.order))[rows, columns].set(pt.tanh(x))
         logs = pt.as_tensor(np.zeros((self.order, self.order)))[rows, columns].set(log_complement)
         before = np.triu(np.full((self.order, self.order), 0.5), 1)

@@ -40,8 +40,9 @@ class Scale:
         if self.kind == "log":
             step = np.maximum(high - mean, mean - low)
         elif self.kind == "odds":
-            step = np.where(
-                ((columns == low) | (columns == high)).all(axis=0), np.maximum(step, (high - low) / 2), step
-            )
+            for position, column in enumerate(columns.T):
+                ends = low[position], high[position]
+                if all(np.isin(part, ends).all() for part in (column[:100], column)):  # the first rows settle most
+                    step[position] = max(step[position], np.ptp(ends) / 2)
         step = np.where(high > low, step, np.where(high != 0, np.abs(high), 1.0))
         return (self.spread if centered else np.hypot(self.spread, self.center)) / step

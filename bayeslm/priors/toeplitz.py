@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from bayeslm.numerics.program import Program
+from bayeslm.priors.correlation import log_sech_squared
 from bayeslm.priors.parameters import Parameter, variable_name
 from bayeslm.priors.prior import Prior
 
@@ -41,7 +42,7 @@ class Autocorrelations(Parameter):
 
     def constrain(self, x: TensorVariable) -> tuple[TensorVariable, TensorVariable, TensorVariable]:
         x = x + 0.5 * np.eye(1, self.size)[0]
-        logs = 2 * (np.log(2) + x - pt.softplus(2 * x))
+        logs = log_sech_squared(x)
         jacobian = ((self._shape - self._exponent) * logs).sum()
         return self._from_partial(pt.tanh(x)), (self._exponent * logs).sum(), jacobian
 

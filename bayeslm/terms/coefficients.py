@@ -47,25 +47,28 @@ class Coefficients:
         self.columns = self.columns_at(frame)
         self.width = len(self.columns.names)
         self.names = [site.prefix + name for site in sites for name in self.columns.names]
-        self.means = frame.weights @ self.columns.matrix / frame.weights.sum()
+        design = self.columns.build()
+        self.means = frame.weights @ design / frame.weights.sum()
         self.mean = likelihood.mean_parameter(book) if alone and self.has_intercept and self.width == 1 else None
         self.parameters: list[Parameter] = [] if self.mean is None else [self.mean.parameter]
 
         self.stated_names: list[str] = []
         self.priors: list[Prior] = []
         self.defaults: list[Prior] = []
-        self._units: list[float] = []
         self.to_reported = np.eye(len(self.names))
         shift_free = self.has_intercept or not likelihood.has_intercept
-        widths = WIDTH * inflation(self.columns, frame.weights, shift_free)
-        blocks = [self._choose_priors(site, widths, shift_free) for site in sites]
-        self.basis = (
-            blocks[0] if len(sites) == 1 else np.hstack([s.place(b) for s, b in zip(sites, blocks, strict=True)])
-        )
-        shrunk = any(prior.name in SHRINKAGE for prior in self.priors)
-        units = frame.recall("shrinkage units", lambda: self._units) if shrunk else self._units
+        widths = WIDTH * inflation(self.columns, design, frame.weights, shift_free)
+        steps = [site.scale.per_unit(design, frame.weights, shift_free) for site in sites]
+        shifts = [self._choose_priors(site, widths * step) for site, step in zip(sites, steps, strict=True)]
+        if len(sites) == 1:
+            self.basis = np.subtract(design, shifts[0], out=design)
+        else:
+            self.basis = np.hstack([site.place(design - shift) for site, shift in zip(sites, shifts, strict=True)])
+        units = np.concatenate(steps)
+        if any(prior.name in SHRINKAGE for prior in self.priors):
+            units = np.array(frame.recall("shrinkage units", units.tolist))
         counts, labels = np.tile(frame.weights, len(sites)), self.columns.terms * len(sites)
-        every = Covered(self.basis, np.array(units), labels, counts, frame.weights.sum(), sites[0].has_plain_rows)
+        every = Covered(self.basis, units, labels, counts, frame.weights.sum(), sites[0].has_plain_rows)
         self.latents = shrinkage_terms(self.priors, every, book)  # each with the positions of its coefficients
 
         integrable = [prior.gaussian is not None or prior.name == "ScaledNormal" for prior in self.priors]
@@ -79,15 +82,11 @@ class Coefficients:
     def columns_at(self, frame: Frame) -> Columns:
         if self.likelihood.has_intercept:
             return frame.columns(self.terms)
-        full = frame.columns(self.terms, intercept=True)
-        return Columns(full.matrix[:, 1:], full.names[1:], full.terms[1:], full.variables[1:], full.numeric_terms)
+        return frame.columns(self.terms, intercept=True).without_first()
 
-    def _choose_priors(self, site: Site, widths: np.ndarray, shift_free: bool) -> np.ndarray:
-        """Add one linear predictor's priors, and return the design of its stated coefficients."""
+    def _choose_priors(self, site: Site, sds: np.ndarray) -> np.ndarray:
+        """Add one linear predictor's priors, and return what its stated coefficients take off each column."""
         columns, book, first = self.columns, site.book, site.index * self.width
-        units = site.scale.per_unit(columns.matrix, site.frame.weights, shift_free)
-        sds = widths * units
-        self._units += units.tolist()
         centered = not self.likelihood.has_intercept
         for position, (name, term) in enumerate(zip(columns.names, columns.terms, strict=True)):
             default, classes = Prior("Normal", 0, sds[position]), [name, site.prefix + term, term, "coef"]
@@ -106,13 +105,11 @@ class Coefficients:
             self.priors.append(
                 default if self.mean else book.choose(site.prefix + name, default, classes, accepts=accepts)
             )
-        if not centered:
-            return columns.matrix
-        shift = self.means.copy()
+        shift = self.means * centered
         if self.has_intercept:
             shift[0] = 0
             self.to_reported[first, first : first + self.width] -= shift
-        return columns.matrix - shift
+        return shift
 
     def stated(self, beta: np.ndarray) -> np.ndarray:
         """The inverse of `to_reported`, which is I - N with N @ N = 0."""

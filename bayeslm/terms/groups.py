@@ -38,12 +38,13 @@ class GroupTerm(Term):
     def __init__(self, spec: GroupSpec, site: Site) -> None:
         self.spec, self.site, self.grouping = spec, site, spec.name
         frame, name = site.frame, spec.name
-        if not 1 <= (width := frame.width(spec.terms)) <= MOST_EFFECTS:
+        columns = frame.columns(spec.terms)
+        if not 1 <= (width := len(columns.names)) <= MOST_EFFECTS:
             raise BayesLMError(
                 f"A group term of {name} has {width:,} effects for each level, but it takes 1 to {MOST_EFFECTS}. "
                 f"For one effect for each combination of two factors, write (1 | {name}:factor)."
             )
-        factor, columns = frame.factor(*spec.factors), frame.columns(spec.terms)
+        factor = frame.factor(*spec.factors)
         self.labels, self.codes, self.columns = factor.levels, factor.codes, columns.matrix
         self.names = [site.prefix + column for column in columns.names]
         self.width, self.levels = len(self.names), len(self.labels)

@@ -11,17 +11,18 @@ from collections import Counter
 import numpy as np
 
 from bayeslm.formula import Columns
+from bayeslm.numerics.matrices import triangle
 from bayeslm.priors.scale import moments
 
 # What is left of a column of length 1 is an exact dependence below this, and no width of prior would help.
 EXACT = 1e-9
 
 
-def inflation(columns: Columns, weights: np.ndarray, centered: bool) -> np.ndarray:
+def inflation(columns: Columns, matrix: np.ndarray, weights: np.ndarray, centered: bool) -> np.ndarray:
     """A factor for each column. Unless they are `centered`, all are related, for together they carry the mean."""
     factors, terms = np.ones(len(columns.names)), np.array(columns.terms)
     if not centered and len(terms) > 1:
-        return _factors(_triangle(columns.matrix, weights, centered), jointly=True)
+        return _factors(_standard_rows(matrix, weights, centered), jointly=True)
     by_term = dict(zip(columns.terms, columns.variables, strict=True))
     uses = Counter(name for variables in by_term.values() for name in variables)
     # The columns of a numeric term, such as g:year, are related to each other. A factor's indicators are not.
@@ -30,7 +31,7 @@ def inflation(columns: Columns, weights: np.ndarray, centered: bool) -> np.ndarr
     if not entangled:
         return factors
     chosen = np.isin(terms, entangled)
-    products = _triangle(columns.matrix[:, chosen], weights, centered)
+    products = _standard_rows(matrix[:, chosen], weights, centered)
     for term in entangled:
         related = [other for other in entangled if other != term and by_term[other] & by_term[term]]
         own, others = products[:, terms[chosen] == term], products[:, np.isin(terms[chosen], related)]
@@ -39,10 +40,11 @@ def inflation(columns: Columns, weights: np.ndarray, centered: bool) -> np.ndarr
     return factors
 
 
-def _triangle(matrix: np.ndarray, weights: np.ndarray, centered: bool) -> np.ndarray:
+def _standard_rows(matrix: np.ndarray, weights: np.ndarray, centered: bool) -> np.ndarray:
     """A few rows with the inner products of the columns, each scaled to length 1."""
     shifted = matrix - moments(matrix, weights)[0] if centered else matrix
-    rows = np.linalg.qr(shifted * np.sqrt(weights)[:, None], mode="r")
+    rows = shifted * np.sqrt(weights)[:, None]
+    rows = triangle(rows) if len(rows) > rows.shape[1] else rows
     lengths = np.linalg.norm(rows, axis=0)
     return rows / np.where(lengths > 0, lengths, 1)
 

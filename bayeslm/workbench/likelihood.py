@@ -29,9 +29,8 @@ def log_likelihood(sample: Sample) -> np.ndarray:
             _, score, information = likelihood.working(eta)
             slope = np.concatenate([basis.T @ score for basis in spec.bases])
             curved = multiply(block_gram(spec.bases, spec.bases, information), step)
-            squares = ((score**2 / information).sum() + (step * (curved - 2 * slope)).sum()) * likelihood.precision(
-                symbols
-            )
+            squares = (score**2 / information).sum() + (step * (curved - 2 * slope)).sum()
+            squares *= likelihood.precision(symbols)
         elif isinstance(likelihood, CorrelatedLikelihood) and len(eta) > ROWS_PER_PRODUCT * sum(map(len, means)) ** 2:
             columns = np.column_stack([*map(dense, spec.bases), likelihood.residuals(eta)])
             residual = pt.concatenate([-step, np.ones(1)])

@@ -1,4 +1,4 @@
-"""How far the priors matter."""
+"""A posterior's methods for changing and questioning its priors."""
 
 import re
 import warnings
@@ -23,9 +23,10 @@ from bayeslm.priors.prior import Prior
 from bayeslm.results.estimates import Estimates
 from bayeslm.workbench import power_scaling
 from bayeslm.workbench.prior_predictive import proper_prior_parameters
-from bayeslm.workbench.quantities import Quantities, draws_of
+from bayeslm.workbench.quantities import Quantities, draws_of, refuse_fixed_draws, statement
 from bayeslm.workbench.swap import Unsafe, reweighted
-from bayeslm.workbench.sweep import Sweep, TippingPoint, named_priors, tipping_point
+from bayeslm.workbench.sweep import Sweep, named_priors
+from bayeslm.workbench.tipping import TippingPoint, tipping_point
 
 SWAPPED = "Priors changed: "
 
@@ -119,7 +120,7 @@ class WorkbenchMethods(Estimates):
         executor : a `concurrent.futures` executor or a Dask client, for the refits.
         """
         check_interval(prob, interval)
-        _refuse_fixed_draws(quantities)
+        refuse_fixed_draws(quantities)
         draws_of(self, quantities)
         sets, seed = named_priors(priors), self.seed if seed is None else as_seed(seed)
         summarise = partial(_sweep_rows, quantities=quantities, prob=prob, interval=interval)
@@ -159,8 +160,8 @@ class WorkbenchMethods(Estimates):
         """
         if not (isinstance(level, Real) and 0 < level < 1):
             raise BayesLMError(f"level must lie between 0 and 1, as in level=0.95, not {level!r}.")
-        _refuse_fixed_draws(conclusion)
-        label, seed = _statement(self, conclusion)[0], self.seed if seed is None else as_seed(seed)
+        refuse_fixed_draws(conclusion)
+        label, seed = statement(self, conclusion)[0], self.seed if seed is None else as_seed(seed)
         key = self._subject(conclusion) if prior is None else prior
         priors_at = key if callable(key) else lambda scale: {key: Prior("Normal", center, scale)}
         # The start is wide enough to leave the estimates nearly where they are.
@@ -170,7 +171,7 @@ class WorkbenchMethods(Estimates):
 
         def measure(priors: GivenPriors) -> dict[str, Any]:
             fit = self._under(self._respecified(priors), seed)
-            row = fit.table({label: _statement(fit, conclusion)[1]}).iloc[0]
+            row = fit.table({label: statement(fit, conclusion)[1]}).iloc[0]
             return {"probability": row["mean"], "mcse": row["mcse"], "update": fit.update, "ok": fit.diagnostics.ok}
 
         return tipping_point(label, level, float(2 * max(sizes, default=0.0) or 1.0), priors_at, measure)
@@ -225,21 +226,3 @@ def _sweep_task(
 ) -> pd.DataFrame:
     priors, why = task
     return summarise(_refitted(kind, replace(recipe, priors=priors).build(), shape, why, seed))
-
-
-def _refuse_fixed_draws(quantities: Any) -> None:
-    if isinstance(quantities, Mapping | list | tuple):
-        for part in quantities.values() if isinstance(quantities, Mapping) else quantities:
-            _refuse_fixed_draws(part)
-    elif not (quantities is None or isinstance(quantities, str) or callable(quantities)):
-        raise BayesLMError(
-            "Draws belong to one fit, so they cannot follow the prior. Give an expression, or a function of the fit, "
-            "as in lambda fit: fit.predict_draws(rows)."
-        )
-
-
-def _statement(fit: Estimates, conclusion: Any) -> tuple[str, np.ndarray]:
-    (label, holds), *others = draws_of(fit, conclusion).items()
-    if others or holds.dtype != bool:
-        raise BayesLMError("A conclusion is one statement that is true or false in each draw, as in 'x > 0'.")
-    return label if isinstance(conclusion, str) else "the conclusion", holds

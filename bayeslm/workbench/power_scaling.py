@@ -1,11 +1,13 @@
 """How a posterior moves when its prior or its likelihood is raised to a power (Kallioinen and others, 2024)."""
 
 from collections.abc import Mapping
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
+from bayeslm.expressions import listed
 from bayeslm.inference.diagnostics import PARETO_K_LIMIT
 from bayeslm.inference.routes import Sample
 from bayeslm.intervals import Table
@@ -102,10 +104,8 @@ def default_prior_warnings(sample: Sample, parameters: Mapping[str, np.ndarray])
     driven = effect > DRIVING + 3 / np.sqrt(sample.diagnostics.ess_bulk or sample.size)
     if not driven.any():
         return []
-    results, causes = (
-        ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
-        for names in (np.array(list(parameters))[driven.any(axis=1)], np.array(list(priors))[driven.any(axis=0)])
-    )
+    results = listed(list(compress(parameters, driven.any(axis=1))), 6)
+    causes = listed(list(compress(priors, driven.any(axis=0))), 6)
     return [
         f"Warning: the default prior of {causes} drives the result for {results}. "
         "Choose that prior yourself, and see sensitivity()."

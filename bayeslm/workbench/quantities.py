@@ -1,6 +1,7 @@
 """The quantities that a user asks about, as draws by label."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,25 @@ def draws_of(fit: Estimates, quantities: Quantities) -> dict[str, np.ndarray]:
         if not np.isfinite(draws).all():
             raise BayesLMError(f"{label} is not finite in every draw. Ask about it on another scale.")
     return found
+
+
+def refuse_fixed_draws(quantities: Any) -> None:
+    if isinstance(quantities, Mapping | list | tuple):
+        for part in quantities.values() if isinstance(quantities, Mapping) else quantities:
+            refuse_fixed_draws(part)
+    elif not (quantities is None or isinstance(quantities, str) or callable(quantities)):
+        raise BayesLMError(
+            "Draws belong to one fit, so they cannot follow the prior. Give an expression, or a function of the fit, "
+            "as in lambda fit: fit.predict_draws(rows)."
+        )
+
+
+def statement(fit: Estimates, conclusion: Any) -> tuple[str, np.ndarray]:
+    """A conclusion's label, and whether it holds in each draw."""
+    (label, holds), *others = draws_of(fit, conclusion).items()
+    if others or holds.dtype != bool:
+        raise BayesLMError("A conclusion is one statement that is true or false in each draw, as in 'x > 0'.")
+    return label if isinstance(conclusion, str) else "the conclusion", holds
 
 
 def _resolve(fit: Estimates, quantity: Any, label: str | None) -> dict[str, np.ndarray]:
@@ -58,9 +78,5 @@ def _columns(fit: Estimates, draws: Any, label: str) -> dict[str, np.ndarray]:
     labelled = isinstance(draws, xr.DataArray)
     axes = [draws[name].to_numpy() for name in draws.dims[2:]] if labelled else [range(n) for n in array.shape[2:]]
     axes = [axis if len({*axis}) == len(axis) else range(len(axis)) for axis in axes]
-    return {
-        f"{label}[{', '.join(str(axis[i]) for axis, i in zip(axes, position, strict=True))}]": array[
-            :, :, *position
-        ].ravel()
-        for position in np.ndindex(array.shape[2:])
-    }
+    labels = (f"{label}[{', '.join(map(str, element))}]" for element in product(*axes))
+    return dict(zip(labels, array.reshape(size, -1).T, strict=True))

@@ -14,6 +14,7 @@ from bayeslm.inference.diagnostics import ESS_NEEDED, R_HAT_LIMIT, Diagnostics, 
 from bayeslm.inference.routes import Sample
 from bayeslm.priors.parameters import Values
 from bayeslm.priors.prior import CONTINUOUS, Prior
+from bayeslm.results.blocks import take_draws
 from bayeslm.workbench.importance import Weights
 
 # A refit is cheap, so the weights must have a finite variance and keep most of the draws.
@@ -54,7 +55,7 @@ def reweighted(sample: Sample, spec: Spec, seed: int) -> Sample:
     points = (np.arange(sample.size) + np.random.default_rng(seed).random()) / sample.size
     cumulative = np.cumsum(weights.values)
     chosen = np.searchsorted(cumulative / cumulative[-1], points, side="right")
-    values = {key: draws[chosen] for key, draws in values.items()}
+    values = take_draws(values, chosen)
     # Reweighted exact draws are no longer exact.
     method = "batch" if sample.method == "exact" else sample.method
     moved = Sample(spec, values, sample.chains, method, sample.diagnostics, seed, calibrated=spec.likelihood)
