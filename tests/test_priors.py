@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import integrate, stats
 
@@ -165,3 +166,13 @@ def test_a_classical_fit_ignores_where_group_priors_sit():
     near, far = (bl.model("y ~ year + (year | g)", growth().eval(f"year = year + {s}")).mle() for s in (0, 2000))
     assert far.loglik == pytest.approx(near.loglik, abs=1e-6)
     assert far.parameters["sd(year|g)"] == pytest.approx(near.parameters["sd(year|g)"], rel=1e-4)
+
+
+def test_pymc_reports_centred_group_priors_at_the_origin():
+    model = bl.model("y ~ year + (year | g)", growth().eval("year = year + 20")).pymc
+    names = ["sd(Intercept_centered|g)", "sd(year|g)", "cor(Intercept_centered,year|g)"]
+    inputs, outputs = [model[name] for name in names], [model["sd(Intercept|g)"], model["cor(Intercept,year|g)"]]
+    a, b, r, sd, correlation = pm.draw([*inputs, *outputs], random_seed=1, mode="FAST_COMPILE")
+    # Of a - 20 b, and between it and b.
+    assert sd == pytest.approx(np.sqrt(a**2 - 40 * r * a * b + 400 * b**2))
+    assert correlation == pytest.approx((r * a - 20 * b) / sd)
