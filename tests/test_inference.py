@@ -6,12 +6,18 @@ import sys
 import time
 
 import numpy as np
+import pytensor.tensor as pt
 import pytest
+from arviz_stats.base import array_stats
+from scipy import integrate, stats
 
 import bayeslm as bl
-from bayeslm.inference import hamiltonian, independence, routes
-from bayeslm.inference.diagnostics import judge
-from bayeslm.inference.run import Run
+from bayeslm.factory.target import Target
+from bayeslm.inference import hamiltonian, independence
+from bayeslm.inference.diagnostics import convergence, judge
+from bayeslm.inference.laplace import approximate
+from bayeslm.inference.run import Effort, ProgressBar, Request, Run
+from bayeslm.inference.tails import shorten_tails
 from tests.oracles import assert_means_agree
 
 
@@ -22,7 +28,7 @@ def herds(dataset):
 
 def test_the_three_samplers_agree(herds, monkeypatch):
     fits = [herds.fit(seed=1), herds.fit(seed=2, method="nuts", draws=400)]
-    monkeypatch.setattr(routes, "EFFICIENCY_NEEDED", 2)
+    monkeypatch.setattr(independence, "EFFICIENCY_NEEDED", 2)
     fits.append(herds.fit(seed=3))
     assert [fit.diagnostics.sampler for fit in fits] == ["independence Metropolis", "NUTS", "Hamiltonian Monte Carlo"]
     expected, *others = (fit.summary(effects=True) for fit in fits)
@@ -134,3 +140,59 @@ except KeyboardInterrupt:
             assert process.communicate(timeout=60)[0] == "interrupted\n"
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize(("family", "response"), [("gaussian", "y"), ("student_t", "y"), ("gamma", "exp(y / 99)")])
+def test_a_response_with_no_noise_is_refused(family, response):
+    x = np.linspace(1990, 2020, 300)
+    data = {"x": x, "y": 0.1 * x - 7}
+    with pytest.raises(bl.BayesLMError, match="fit the response exactly"):
+        bl.fit(f"{response} ~ x", data, family)
+    noise = {"shape": 100} if family == "gamma" else {"sigma": 1}
+    assert bl.fit(f"{response} ~ x", data, family, noise, seed=1).diagnostics.ok
+
+
+@pytest.mark.parametrize("length", [200, 201])
+def test_convergence_is_that_of_arviz_with_ties(length):
+    rng = np.random.default_rng(0)
+    draws = rng.normal(size=(3, 4, length)).cumsum(axis=2) / 9 + rng.normal(size=(3, 4, length))
+    draws[1], draws[2] = draws[1].round(1), draws[2] > 0
+    found = convergence(draws, [*"abc"])
+    np.testing.assert_allclose(found["ess_bulk"], array_stats.ess(draws, method="bulk"))
+    np.testing.assert_allclose(found["r_hat"], array_stats.rhat(draws, method="rank"))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_shortened_tail_leaves_the_distribution_as_it_was(sign):
+    x = pt.tensor(dtype="float64", shape=(1,))
+    logarithm = sign * x[0]  # of a half-normal variable
+    target = Target(x, 1, logarithm - pt.exp(2 * logarithm) / 2, pt.tensor(dtype="float64", shape=(0,)), {"x": x})
+    shortened, (mode,) = shorten_tails(target, approximate(target, np.random.default_rng(0)))
+    assert shortened is not target
+    u = mode.mean + mode.scale * np.linspace(-30, 30, 6001)[:, None]
+    values, gradients = shortened.log_density_and_gradient(u)
+    mass = integrate.cumulative_simpson(np.exp(values), x=u[:, 0], initial=0) / np.sqrt(np.pi / 2)
+    below = stats.halfnorm.cdf(np.exp(sign * shortened.expand(u, None)["x"][:, 0]))
+    np.testing.assert_allclose(mass, below if sign > 0 else 1 - below, atol=1e-6)
+    np.testing.assert_allclose(values, shortened.log_density(u))
+    near = u[2500:3500]
+    differences = (shortened.log_density(near + 1e-6) - shortened.log_density(near - 1e-6)) / 2e-6
+    np.testing.assert_allclose(gradients[2500:3500, 0], differences, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(shortened.gradient(u), gradients)
+
+
+def test_hamiltonian_moves_take_few_steps_on_a_standard_normal():
+    x = pt.tensor(dtype="float64", shape=(500,))
+    target = Target(x, 0, -pt.square(x - 3).sum() / 2, pt.tensor(dtype="float64", shape=(0,)), {"x": x})
+    rng = np.random.default_rng(0)
+    run = hamiltonian.Sampler(target, approximate(target, rng), Request(4, 200, rng, ProgressBar())).run(Effort())
+    # Plain leapfrog steps would need six for each path in this many dimensions.
+    assert run.statistics["n_steps"].mean() < 3
+    assert run.points.mean() == pytest.approx(3, abs=0.01)
+    assert run.points.var() == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_slopes_far_from_the_origin_need_no_hamiltonian_moves(dataset, seed):
+    fit = bl.fit("distance ~ age + Sex + (age | Subject)", dataset("nlme", "Orthodont"), seed=seed)
+    assert (fit.diagnostics.sampler, fit.diagnostics.ok) == ("independence Metropolis", True)

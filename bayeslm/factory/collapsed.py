@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-import scipy.sparse as sp
 from pytensor.tensor import TensorVariable
-from scipy.linalg import eigh, solve_triangular
 
 from bayeslm.factory.conditional import Conditional, DiagonalConditional, Products
+from bayeslm.factory.coordinates import adapted_to_levels, diagonalised, whitening, without_level
 from bayeslm.factory.folding import FoldedConditional, folded_tiers
 from bayeslm.factory.levels import Blocks, LevelConditional
 from bayeslm.factory.process_forms import ProcessConditional, process_in
@@ -24,7 +23,7 @@ from bayeslm.factory.target import Target
 from bayeslm.factory.tiers import Tiers
 from bayeslm.families.base import Likelihood, Working
 from bayeslm.families.covariance.likelihood import SubjectLikelihood
-from bayeslm.numerics.matrices import Matrix, gram
+from bayeslm.numerics.matrices import Matrix
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.program import Program, on_draws
 from bayeslm.priors.parameters import Parameter, Values
@@ -36,10 +35,7 @@ DENSE_LIMIT_GAUSSIAN = 250
 DENSE_LIMIT_OTHER = 100
 # Above this many coefficients with no latent term, one eigendecomposition replaces a factorisation for each draw.
 DIAGONAL_SIZE = 30
-MOST_CENTERED = 50_000_000
 LOG_TWO_PI = np.log(2 * np.pi)
-# The share of their pseudo-data that is kept for levels whose likelihood has no maximum.
-ONE_SIDED_SHARE = 0.05
 
 
 def build_target(
@@ -161,21 +157,23 @@ class _Builder:
     def _add_stage(self, tiers: Tiers, chosen: np.ndarray) -> TensorVariable:
         """Add a stage's latent weights and the `chosen` coefficients, and return those coefficients."""
         coefficients, exact = self.coefficients, self.integrate and tiers is self.stages[-1]
-        working = self.start.working if exact else _adapted(self.start.working, tiers, self.likelihood.escapes())
+        working = (
+            self.start.working if exact else adapted_to_levels(self.start.working, tiers, self.likelihood.escapes())
+        )
         # The coefficients are `estimate + rotation @ w`: w is small and well conditioned in any units.
         estimate, design = self.start.weights[0][chosen], coefficients.basis
-        rotation = _rotation(design, chosen, working.information, coefficients.rough_prior()[1])
+        rotation = whitening(design, chosen, working.information, coefficients.rough_prior()[1])
         mean, prior, twice = coefficients.gaussian_prior(self.symbols) if len(chosen) else (estimate, rotation, 0.0)
         # This is the Jacobian from w to the coefficients, which a further orthogonal turn leaves alone.
         twice += 2 * np.log(rotation.diagonal()).sum()
         alone = not tiers.latents and not isinstance(self.likelihood, SubjectLikelihood)
         if diagonal := alone and len(chosen) > DIAGONAL_SIZE and isinstance(prior, np.ndarray):
-            rotation = _diagonalised(rotation, design[:, chosen], working.information, prior)
+            rotation = diagonalised(rotation, design[:, chosen], working.information, prior)
         embedded = np.zeros((design.shape[1], len(chosen)))
         embedded[chosen] = rotation
         columns = [design @ embedded, *(latent.basis for latent in tiers.dense if latent is not self.process)]
         if not (exact or self.likelihood.has_intercept):
-            columns[1:] = [_without_level(each, working.information) for each in columns[1:]]
+            columns[1:] = [without_level(each, working.information) for each in columns[1:]]
         mean, prior = np.linalg.solve(rotation, mean - estimate), rotation.T @ prior @ rotation
 
         conditional = self._conditional(tiers, columns, working, mean, prior, exact, diagonal)
@@ -223,47 +221,3 @@ class _Builder:
             if exact and self.process
             else Conditional(*parts, invert=not exact)
         )
-
-
-def _adapted(working: Working, tiers: Tiers, escapes: np.ndarray | None) -> Working:
-    """The quadratic approximation, changed where that makes better or cheaper coordinates for the blocked levels."""
-    if not tiers.blocked:
-        return working
-    basis, levels = sp.csr_array(tiers.blocked[0].basis), tiers.blocked[0].levels
-    entries = basis.tocoo()
-    rows, level = entries.row, entries.col % levels
-    _, score, information = working
-    if escapes is not None:
-        # Where the variance is large, as a binary response or many such levels suggest, the effect of a level
-        # with only failures, say, follows its prior's scale: it is best not centred at all.
-        one_sided = np.abs(np.bincount(level, escapes[rows], levels)) == np.bincount(level, minlength=levels)
-        share = np.ones(len(score))
-        share[rows[one_sided[level]]] = ONE_SIDED_SHARE if escapes.all() or one_sided.mean() > 0.5 else 1.0
-        score, information = share * score, share * information
-    if [latent.width for latent in tiers.blocked] == [1]:
-        # A change of a few percent leaves the levels few distinct totals, and the work is done once for each.
-        totals = np.maximum(basis.power(2).T @ information, 1e-300)
-        information = information.copy()
-        information[rows] *= (np.exp(np.round(np.log(totals), 1)) / totals)[level]
-    return Working(working.log_density, score, information)
-
-
-def _without_level(columns: Matrix, information: np.ndarray) -> Matrix:
-    """Centred columns, where a constant added to eta changes nothing. Diagonal information would pin that constant."""
-    if columns.shape[0] * columns.shape[1] > MOST_CENTERED:
-        return columns
-    return columns - (columns.T @ information / information.sum())[None]
-
-
-def _rotation(design: np.ndarray, chosen: np.ndarray, information: np.ndarray, precision: np.ndarray) -> np.ndarray:
-    """An upper triangular matrix that nearly whitens the chosen coefficients."""
-    curvature = (gram(design, design, information) + np.diag(precision))[np.ix_(chosen, chosen)]
-    factor = np.linalg.cholesky(curvature + 1e-12 * np.diag(curvature.diagonal()) + 1e-300 * np.eye(len(chosen)))
-    return solve_triangular(factor.T, np.eye(len(chosen))) if len(chosen) else factor
-
-
-def _diagonalised(rotation: np.ndarray, design: np.ndarray, information: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """`rotation` times a matrix of determinant one, under which the information and the prior are both diagonal."""
-    columns, own = design @ rotation, rotation.T @ prior @ rotation
-    axes = eigh(own, gram(columns, columns, information) + own)[1]
-    return rotation @ axes * np.exp(-np.linalg.slogdet(axes)[1] / len(axes))

@@ -11,6 +11,7 @@ from scipy.linalg import null_space
 from scipy.optimize import linprog
 
 from bayeslm.errors import BayesLMError
+from bayeslm.expressions import listed
 from bayeslm.families.base import Likelihood
 from bayeslm.formula import Frame
 from bayeslm.numerics.matrices import triangle
@@ -28,10 +29,6 @@ def review(frame: Frame, likelihood: Likelihood, coefficients: Coefficients, ter
     if coefficients.mean is None and coefficients.width:
         notes += _dependence(frame, coefficients) or _separation(likelihood, coefficients)
     return notes
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
 def _improper(coefficients: Coefficients) -> np.ndarray:
@@ -57,10 +54,10 @@ def _dependence(frame: Frame, coefficients: Coefficients) -> list[str]:
     involved = dependent_columns(design)
     if not len(involved):
         return []
-    names = _listed([columns.names[i] for i in involved])
+    names = listed([columns.names[i] for i in involved])
     cells = [" and ".join(f"{k} = {v}" for k, v in cell.items()) for cell in frame.empty_cells(coefficients.terms)]
     if cells:
-        cause = f"No row has {_listed(cells)}: the cell is empty, so the data cannot determine {names}"
+        cause = f"No row has {listed(cells)}: the cell is empty, so the data cannot determine {names}"
     elif coefficients.width > len(frame):
         cause = f"There are {coefficients.width} coefficients for {len(frame)} rows"
     elif len(involved) == 1:
@@ -73,6 +70,23 @@ def _dependence(frame: Frame, coefficients: Coefficients) -> list[str]:
     if len(involved) <= sum(len(positions) for _, positions in coefficients.latents):
         return []  # a shrinkage prior was chosen for this
     return [f"{cause}. That part of the result rests on the priors."]
+
+
+def refuse_exact_fit(likelihood: Likelihood, coefficients: Coefficients, offset: np.ndarray) -> None:
+    """Where the fixed effects leave no residuals, the likelihood grows without limit as the noise goes to 0."""
+    design, eta = coefficients.basis, likelihood.noiseless()
+    if eta is None or len(eta) <= design.shape[1] + 1:
+        return
+    wanted, rounding = eta - offset, 1e-13 * np.abs(eta).max() + 1e-11 * np.ptp(eta)
+    for rows in (slice(None, None, max(len(eta) // (4 * design.shape[1] + 20), 1)), slice(None)):  # a few rows first
+        scaled = design[rows] / np.maximum(np.abs(design[rows]).max(axis=0), 1e-300)
+        if np.abs(wanted[rows] - scaled @ np.linalg.lstsq(scaled, wanted[rows])[0]).max() > rounding:
+            return
+    name = likelihood.parameters[0].key
+    raise BayesLMError(
+        "The predictors fit the response exactly, so there is no noise to estimate. Check that the response is not "
+        f"among them, or fix the noise, as in priors={{{name!r}: 1}}."
+    )
 
 
 def escape_direction(design: np.ndarray, signs: np.ndarray) -> np.ndarray | None:
@@ -112,7 +126,7 @@ def _separation(likelihood: Likelihood, coefficients: Coefficients) -> list[str]
         if direction is None:
             continue
         terms = [*dict.fromkeys(np.array(coefficients.columns.terms)[np.abs(direction) > 1e-7])]
-        names = _listed([site.prefix + term for term in terms if term != "Intercept" or len(terms) == 1])
+        names = listed([site.prefix + term for term in terms if term != "Intercept" or len(terms) == 1])
         cause = f"Perfect separation: {names} can predict some rows exactly, so the likelihood has no maximum"
         if escape_direction(design[:, _improper(coefficients)], own) is not None:
             raise BayesLMError(f"{cause}. With flat priors there is no posterior: give proper priors.")

@@ -183,6 +183,10 @@ class Likelihood(ABC):
         """The parameter that replaces the intercept of `y ~ 1`, if the user gave it a prior."""
         return None
 
+    def noiseless(self) -> np.ndarray | None:
+        """The eta that would leave no noise at all, where there is a parameter for the noise that could then vanish."""
+        return None
+
     def escapes(self) -> np.ndarray | None:
         """For each element of eta, the direction (1 or -1) in which the likelihood rises for ever, else 0."""
         return None

@@ -39,8 +39,14 @@ class LocationScale(RowFamily):
 
     def start(self, data: Observed, scale: Scale, y: np.ndarray) -> float:
         """A first guess at sigma: the median absolute deviation, which outliers leave alone."""
-        residual = y - data.offset
+        residual = (y - data.offset)[:: len(y) // 50_000 + 1]
         return float(np.median(np.abs(residual - np.median(residual))) / 0.6745) or scale.spread
+
+    def noiseless(self, likelihood: RowLikelihood) -> np.ndarray | None:
+        priors = [sigma.priors[0] for sigma in likelihood.parameters[:1] if sigma.size]
+        # These two fall faster than any power as sigma goes to 0.
+        held = not priors or priors[0].support[0] > 0 or priors[0].name in ("InverseGamma", "LogNormal")
+        return None if held else likelihood.columns[0]
 
     def precision(self, likelihood: RowLikelihood, *parameters: Any) -> Any:
         return parameters[0] ** -2 if parameters else 1.0

@@ -17,6 +17,8 @@ from bayeslm.priors.parameters import Scalars, scalar
 from bayeslm.priors.prior import Prior
 from bayeslm.priors.scale import Scale, moments
 
+SHAPE_PRIOR = Prior("LogNormal", 1, 3)
+
 
 @dataclass(frozen=True)
 class LogLink(RowFamily):
@@ -127,7 +129,7 @@ class Gamma(LogLink):
 
     def parameters(self, data: Observed, scale: Scale, *columns: np.ndarray) -> list[Scalars]:
         spread = float(moments(np.log(columns[0]) - data.offset, data.frame.weights)[1])
-        return [scalar(data.book, "shape", Prior("LogNormal", 1, 3), max(spread or 1.0, 1e-3) ** -2 + 0.5)]
+        return [scalar(data.book, "shape", SHAPE_PRIOR, max(spread or 1.0, 1e-3) ** -2 + 0.5)]
 
     def kernel(self, eta: TensorVariable, *arguments: TensorVariable) -> TensorVariable:
         y, shape = arguments
@@ -145,6 +147,10 @@ class Gamma(LogLink):
 
     def residual_variance(self, likelihood: RowLikelihood, *parameters: np.ndarray) -> Any:
         return polygamma(1, parameters[0])
+
+    def noiseless(self, likelihood: RowLikelihood) -> np.ndarray | None:
+        (shape,) = likelihood.parameters
+        return np.log(likelihood.columns[0]) if shape.priors[0].text() == SHAPE_PRIOR.text() else None
 
     def distribution(self, eta: TensorVariable, *arguments: Any) -> tuple[Any, dict[str, Any]]:
         return pm.Gamma, {"alpha": arguments[0], "beta": arguments[0] * pt.exp(-eta)}

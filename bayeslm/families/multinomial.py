@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import ClassVar
 
 import numpy as np
@@ -104,7 +105,8 @@ class MultinomialLikelihood(Likelihood):
     def simulate(self, eta: np.ndarray, values: Values, frame: Frame, rng: np.random.Generator) -> np.ndarray:
         p = self.mean(eta, values)
         if self.formula.response.function is None:  # one trial: the class in whose share a uniform falls
-            chosen = (p[:-1].cumsum(axis=0) <= rng.random(p.shape[1:])).sum(axis=0)
+            uniform = rng.random(p.shape[1:])
+            chosen = sum(edge <= uniform for edge in accumulate(p[:-1]))
             return (np.arange(len(p))[:, None, None] == chosen).astype(float)
         trials = self.family.read(self.formula, frame)[0].sum(axis=0).astype(int)[:, None]
         return np.moveaxis(rng.multinomial(trials, np.moveaxis(p, 0, -1)), -1, 0).astype(float)

@@ -97,6 +97,9 @@ class RowFamily(Family):
         """The variance of a row about its eta, on the scale of eta (Nakagawa, Johnson and Schielzeth, 2017)."""
         return Likelihood.residual_variance(likelihood, {})
 
+    def noiseless(self, likelihood: "RowLikelihood") -> np.ndarray | None:
+        return None
+
     def escapes(self, *columns: np.ndarray) -> np.ndarray | None:
         return None
 
@@ -231,6 +234,9 @@ class RowLikelihood(Likelihood):
 
     def mean_parameter(self, book: PriorBook) -> MeanParameter | None:
         return self.family.mean_parameter(self, book)
+
+    def noiseless(self) -> np.ndarray | None:
+        return self.family.noiseless(self)
 
     def escapes(self) -> np.ndarray | None:
         return self.family.escapes(*self.columns)

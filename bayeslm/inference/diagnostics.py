@@ -9,6 +9,7 @@ from arviz_stats.base import array_stats
 from scipy.special import softmax
 
 from bayeslm.inference.run import Run
+from bayeslm.numerics.ranks import normal_scores
 
 # The thresholds of Vehtari and others (2021, 2024) and Betancourt (2016).
 R_HAT_LIMIT, ESS_NEEDED, PARETO_K_LIMIT, BFMI_NEEDED = 1.01, 400, 0.7, 0.3
@@ -92,7 +93,12 @@ def convergence(draws: np.ndarray, names: list[str]) -> pd.DataFrame:
         draws = draws[varying]
         with np.errstate(all="ignore"):
             tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95))
-            table.loc[varying] = np.column_stack([array_stats.ess(draws), tail, array_stats.rhat(draws)])
+            # ArviZ's own "bulk" and "rank" give the same figures, but spend three times as long on ranking.
+            halves = np.delete(draws, draws.shape[2] // 2, axis=2) if draws.shape[2] % 2 else draws
+            scores = normal_scores(halves)
+            folded = normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
+            r_hat = np.maximum(*(array_stats.rhat(each, method="split") for each in (scores, folded)))
+            table.loc[varying] = np.column_stack([array_stats.ess(scores, method="mean"), tail, r_hat])
     return table
 
 

@@ -28,6 +28,7 @@ class _Ensemble:
     points: np.ndarray
     step_size: float
     length: float = 1.8  # a quarter of a standard normal's orbit, and a little more
+    least_step: float = 0.0
     steps_taken: int = 0
 
     def __post_init__(self) -> None:
@@ -73,7 +74,8 @@ class _Ensemble:
             record = self.move(most_steps)
             # A divergence counts as several rejections: it marks a region that this step cannot enter.
             shortfall = record["acceptance_rate"].mean() - acceptance - 4 * record["diverging"].mean()
-            self.step_size = min(self.step_size * np.exp(gain * max(shortfall, -0.5)), LARGEST_STEP)
+            wanted = self.step_size * np.exp(gain * max(shortfall, -0.5))
+            self.step_size = float(np.clip(wanted, self.least_step, LARGEST_STEP))
             accepted += record["acceptance_rate"] / iterations
             visited.append(self.points)
         stuck, moving = accepted < 0.15, np.flatnonzero(accepted >= 0.15)
@@ -120,7 +122,9 @@ class Sampler:
         starts = [homes[walker * len(homes) // count] for walker in range(count)]
         points = np.array([home.mean + 0.7 * home.spread(request.rng.standard_normal(target.size)) for home in starts])
         points[~np.isfinite(target.log_density(points))] = modes[0].mean
-        self._ensemble = ensemble = _Ensemble(target, modes[0], request.rng, points, step_size=FIRST_STEP)
+        # Where gradients round a kink, no step is short enough for an acceptance near 1.
+        least = 0.0 if self._effort is None else self._ensemble.step_size / 4
+        self._ensemble = ensemble = _Ensemble(target, modes[0], request.rng, points, FIRST_STEP, least_step=least)
         for number, window in enumerate(WINDOWS):
             request.progress.show("Warming up", number, len(WINDOWS) + 1)
             visited, accepted = ensemble.tune(

@@ -194,6 +194,8 @@ def _curvature(
     block = np.vstack([np.eye(min(target.leading, 8), size), rng.standard_normal((12, size))])
     basis, images = np.zeros((0, size)), np.zeros((0, size))
     while len(basis) + len(block) <= min(size, 200):
+        # An image may lie wholly within the basis, and would leave QR a row of zeros.
+        block = block + 1e-8 * np.abs(block).max() * rng.standard_normal(block.shape)
         for _ in range(2):
             block = np.linalg.qr((block - block @ basis.T @ basis).T)[0].T
         basis, block = np.vstack([basis, block]), times_curvature(block, 0.3)

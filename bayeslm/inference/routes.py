@@ -11,6 +11,7 @@ import pandas as pd
 from bayeslm.conjugate import closed_form
 from bayeslm.errors import BayesLMError
 from bayeslm.factory.collapsed import build_target
+from bayeslm.factory.identifiability import refuse_exact_fit
 from bayeslm.factory.spec import Spec, specify
 from bayeslm.factory.target import Target
 from bayeslm.families.base import Likelihood, Working
@@ -116,6 +117,7 @@ def _sample(spec: Spec, likelihood: Likelihood, request: Request, method: str, s
     )
     if method in ("auto", "exact") and (solution := closed_form(spec)) is not None:
         return exact(values=solution.sample(total, request.rng))
+    refuse_exact_fit(likelihood, spec.coefficients, spec.offset)
     build = partial(build_target, spec, likelihood)
     target = build()
     if not target.size and method in ("batch", "nuts"):
