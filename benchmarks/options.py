@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def common_parser(description: str | None, names: Iterable[str], cores: int = 1)
         choices=range(1, len(os.sched_getaffinity(0)) + 1),
         help="cores that each process is pinned to",
     )
-    parser.add_argument("--time-limit", type=float, default=600, metavar="SECONDS", help="for each process")
+    parser.add_argument("--time-limit", type=float, default=600, metavar="SECONDS", help="for each measurement")
     parser.add_argument("--quick", action="store_true", help="few draws or rows: checks that it runs, measures nothing")
     parser.add_argument(
         "--work",
@@ -34,6 +35,11 @@ def common_parser(description: str | None, names: Iterable[str], cores: int = 1)
 
 
 def add_peer_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--peer-python",
+        default=os.environ.get("BAYESLM_BENCH_PYTHON", sys.executable),
+        help="a Python with Bambi, NumPyro and nutpie; also BAYESLM_BENCH_PYTHON",
+    )
     parser.add_argument(
         "--rscript",
         default=os.environ.get("BAYESLM_BENCH_RSCRIPT", "Rscript"),

@@ -9,22 +9,22 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from benchmarks.results import Result
 from benchmarks.workloads import MAIN
 
 
 def main(source: str, target: str) -> None:
     records = json.loads(Path(source).read_text())["records"]
-    warm = [
-        each for each in records if each.get("workload") in MAIN and each.get("comparisons") and each["state"] == "warm"
-    ]
-    closest = {each["workload"]: min(each["comparisons"], key=lambda peer: peer["ratio"]) for each in warm}
-    names = sorted(closest, key=lambda name: closest[name]["ratio"])
-    ratios = [closest[name]["ratio"] for name in names]
+    results = (Result(name, workload, records) for name, workload in MAIN.items())
+    ranked = sorted((each for each in results if each.ratio("warm")), key=lambda each: each.ratio("warm").value)
+    ratios = [each.ratio("warm") for each in ranked]
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([f"{name} ({closest[name]['peer']})" for name in names], [ratio - 1 for ratio in ratios], left=1)
-    axes.bar_label(bars, [f"{ratio:,.{int(ratio < 10)}f}x" for ratio in ratios], padding=3)
-    axes.set(xscale="log", xlim=(1, 3 * max(ratios)), xlabel="Effective draws per second, over the fastest peer's")
+    labels = [f"{each.name} ({each.theirs()['tool']})" for each in ranked]
+    bars = axes.barh(labels, [ratio.value - 1 for ratio in ratios], left=1)
+    axes.bar_label(bars, [f"{ratio}x" for ratio in ratios], padding=3)
+    limits = min(1, ratios[0].value / 2), 3 * ratios[-1].value
+    axes.set(xscale="log", xlim=limits, xlabel="Effective draws per second, over the fastest peer's")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(target, dpi=110)
 

@@ -1,5 +1,6 @@
 """Run one worker in a new process, pinned to its cores, with its own caches and a time limit."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -29,6 +30,7 @@ class Outcome:
     records: list[Record]
     error: str | None
     wall_seconds: float
+    out_of_time: bool = False  # a measurement's own clock reached the time limit
 
 
 def python_worker(python: str, module: str, parallel_chains: bool = False) -> Worker:
@@ -40,7 +42,10 @@ def r_worker(rscript: str, script: str) -> Worker:
 
 
 def run(worker: Worker, job: Record, folder: Path, cores: int, time_limit: float) -> Outcome:
-    """Run the job in `folder`, which keeps its log, its records and the caches (under `cache`)."""
+    """Run the job in `folder`, which keeps its log, its records and the caches (under `cache`).
+
+    The time limit is for each measurement: a worker touches its job file whenever it starts a clock.
+    """
     if not shutil.which(worker.command[0]):
         return Outcome([], f"{worker.command[0]} was not found", 0.0)
     folder.mkdir(parents=True, exist_ok=True)
@@ -49,7 +54,7 @@ def run(worker: Worker, job: Record, folder: Path, cores: int, time_limit: float
     records_file.write_text("")
     pinned = sorted(os.sched_getaffinity(0))[-cores:]
 
-    error = None
+    error, out_of_time, written = None, False, job_file.stat().st_mtime
     start = time.perf_counter()
     with log_file.open("w") as log:
         process = subprocess.Popen(
@@ -63,9 +68,11 @@ def run(worker: Worker, job: Record, folder: Path, cores: int, time_limit: float
             preexec_fn=lambda: os.sched_setaffinity(0, pinned),
         )
         try:
-            process.wait(time_limit)
-        except subprocess.TimeoutExpired:
-            error = f"stopped at the time limit of {time_limit:g} s"
+            while process.returncode is None and (left := job_file.stat().st_mtime + time_limit - time.time()) > 0:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(left)
+            if process.returncode is None:
+                error, out_of_time = f"stopped at {time_limit:g} s", job_file.stat().st_mtime > written
         finally:
             if process.returncode is None:  # the time limit or Ctrl-C; the group holds the worker's children too
                 os.killpg(process.pid, signal.SIGKILL)
@@ -76,7 +83,8 @@ def run(worker: Worker, job: Record, folder: Path, cores: int, time_limit: float
         lines = [line for line in log_file.read_text(errors="replace").splitlines() if line.strip()]
         complaints = [line for line in lines if "Error" in line] or lines or [""]
         error = f"exit status {process.returncode}: {complaints[-1].strip()[:200]}"
-    return Outcome([json.loads(line) for line in records_file.read_text().splitlines()], error, wall_seconds)
+    records = [json.loads(line) for line in records_file.read_text().splitlines()]
+    return Outcome(records, error, wall_seconds, out_of_time)
 
 
 def _environment(cache: Path, threads: int) -> dict[str, str]:

@@ -3,8 +3,10 @@
 import argparse
 import json
 import platform
+from collections.abc import Sequence
 from pathlib import Path
 
+from bayeslm.files import replacing
 from benchmarks.process import Record
 
 
@@ -25,12 +27,12 @@ def processor() -> str:
 class Report:
     """Whatever has been measured is on disk, however the run ends."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, options: argparse.Namespace, earlier: Sequence[Record] = ()) -> None:
         self._json, self._markdown = options.json, options.markdown
         self._lines: list[str] = []
         self._columns: tuple[str, ...] = ()
         self._settings = {"processor": processor(), "cores": options.cores, "quick": options.quick}
-        self.records: list[Record] = []
+        self.records: list[Record] = list(earlier)
         warning = " A quick run: these figures measure nothing." if options.quick else ""
         self._write(f"{processor()}, {options.cores} core(s), Python {platform.python_version()}.{warning}")
 
@@ -39,15 +41,20 @@ class Report:
         self._write("", f"| {' | '.join(columns)} |", "|" + "---|" * len(columns))
 
     def row(self, record: Record, *cells: str | float) -> None:
-        """Add a row; a record's error goes in the last column."""
+        """Keep the record and show its cells; its error goes in the last column."""
+        padded = [*cells, *[""] * (len(self._columns) - len(cells))]
+        self.show(*padded[:-1], record.get("error", padded[-1]))
+        self.keep(record)
+
+    def show(self, *cells: str | float) -> None:
         texts = [cell if isinstance(cell, str) else figure(cell) for cell in cells]
-        texts += [""] * (len(self._columns) - len(texts))
-        if "error" in record:
-            texts[-1] = record["error"]
         self._write("| " + " | ".join(text.replace("|", r"\|") for text in texts) + " |")
+
+    def keep(self, record: Record) -> None:
         self.records.append(record)
         if self._json:
-            self._json.write_text(json.dumps({**self._settings, "records": self.records}, indent=1))
+            with replacing(self._json) as scratch:
+                scratch.write_text(json.dumps({**self._settings, "records": self.records}))
 
     def _write(self, *lines: str) -> None:
         print(*lines, sep="\n", flush=True)

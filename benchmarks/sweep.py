@@ -1,11 +1,10 @@
 """A sweep of 25 priors on sleepstudy, beside 25 refits with Bambi."""
 
-import os
 import sys
 from itertools import product
 
 from benchmarks import datasets, process
-from benchmarks.options import common_parser
+from benchmarks.options import add_peer_options, common_parser
 from benchmarks.report import Report, figure, verdict
 from benchmarks.workloads import SLEEPSTUDY
 
@@ -16,9 +15,7 @@ GOAL, SENSITIVITY_BUDGET = 20, 0.5
 
 def main() -> None:
     parser = common_parser(__doc__, ["bayeslm", "bambi"])
-    parser.add_argument(
-        "--peer-python", default=os.environ.get("BAYESLM_BENCH_PYTHON", sys.executable), help="has Bambi"
-    )
+    add_peer_options(parser)
     parser.set_defaults(time_limit=1200)
     options = parser.parse_args()
     folder = options.work / "sweep"

@@ -1,11 +1,17 @@
-"""The sampling workloads, each with its peers and its goals."""
+"""What a workload is, and the main ones, each with its peers and its goals."""
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
 
 from benchmarks import datasets
 from benchmarks.datasets import Loader, Public
 from benchmarks.process import Record
+
+CALIBRATED = ["quantile", "laplace", "huber", "tukey", "hinge", "huberized_hinge", "cox"]
+TRIAL_REPORT = "trial-report"  # the command line on a model file, with no peer
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,19 @@ class Workload:
     formula: str
     family: str
     peers: list[Peer]
+    factor: str | None = None  # for `contrast`; the calls after the fit are timed where there is one
+    priors: dict[str, str] = field(default_factory=dict)
+    new: bool = True  # bayeslm was neither tuned nor tested on these data before they came here
+
+    def table(self, reference_data: Path) -> pd.DataFrame:
+        """The complete rows of the formula's columns, so that every tool fits the same rows."""
+        data = self.data(reference_data)
+        return data[[name for name in data if name in re.findall(r"\w+", self.formula)]].dropna()
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether bayeslm calibrates the posterior's width, so that only its means compare with a peer's."""
+        return self.family.partition("(")[0] in CALIBRATED
 
     @property
     def response(self) -> list[str]:
@@ -35,15 +54,15 @@ class Workload:
         return re.findall(r"\b\w+\b(?!\()", self.formula.split("~")[0])
 
 
-def rstanarm_qr(goal: float | None = None) -> Peer:
-    """rstanarm with decorrelated predictors, as its manual recommends."""
-    return Peer("rstanarm", goal, {"qr": True}, "qr")
+def tuned_numpyro(**settings: object) -> Peer:
+    """A hand-written model with decorrelated predictors and a dense mass matrix, each chain one compiled call."""
+    return Peer("numpyro", settings={"decorrelate": True, "dense_mass": True, **settings}, variant="tuned")
 
 
-BCVA_FIXED = "BCVA_CHG ~ RACE + BCVA_BL + ARMCD * AVISIT"
-BCVA = f"{BCVA_FIXED} + us(AVISIT | USUBJID)"
-VERBAGG_FIXED = "y ~ Anger + Gender + btype + situ"
-VERBAGG = f"{VERBAGG_FIXED} + (1 | id) + (1 | item)"
+RSTANARM_QR = Peer("rstanarm", settings={"qr": True}, variant="qr")  # as its manual recommends
+BCVA_TERMS = "RACE + BCVA_BL + ARMCD * AVISIT"
+BCVA = f"BCVA_CHG ~ {BCVA_TERMS} + us(AVISIT | USUBJID)"
+VERBAGG = "y ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"
 INSTEVAL = "y ~ service + (1 | s) + (1 | d) + (1 | dept)"
 SLEEPSTUDY = "Reaction ~ Days + (Days | Subject)"
 
@@ -52,7 +71,7 @@ MAIN = {
         Public("datasets", "mtcars"),
         "mpg ~ wt + hp",
         "gaussian",
-        [Peer("rstanarm", 2), rstanarm_qr(), Peer("bambi", 10)],
+        [Peer("rstanarm", 2), RSTANARM_QR, Peer("bambi", 10)],
     ),
     "cbpp": Workload(
         Public("lme4", "cbpp", ["herd", "period"], lambda data: data.assign(healthy=data["size"] - data.incidence)),
@@ -73,19 +92,35 @@ MAIN = {
         Public("survival", "flchain", derive=lambda data: data.assign(day=data.futime + 1, lam=data["lambda"])),
         "Surv(day, death) ~ age + sex + kappa + lam + mgus",
         "cox",
-        [Peer("pymc", 10, {"model": "cox", "formula": "death ~ age + sex + kappa + lam + mgus", "time": "day"})],
+        [
+            Peer(
+                "pymc", 10, {"model": "cox", "terms": "age + sex + kappa + lam + mgus", "time": "day", "event": "death"}
+            )
+        ],
     ),
     "bcva": Workload(
         datasets.bcva,
         BCVA,
         "gaussian",
-        [Peer("pymc", 20, {"model": "unstructured", "formula": BCVA_FIXED, "visit": "AVISIT", "subject": "USUBJID"})],
+        [
+            Peer(
+                "pymc",
+                20,
+                {
+                    "model": "unstructured",
+                    "y": "BCVA_CHG",
+                    "terms": BCVA_TERMS,
+                    "visit": "AVISIT",
+                    "subject": "USUBJID",
+                },
+            )
+        ],
     ),
     "verbagg": Workload(
         datasets.verbagg,
         VERBAGG,
         "bernoulli",
-        [Peer("numpyro", 25, {"formula": VERBAGG_FIXED, "groups": ["id", "item"]})],
+        [Peer("numpyro", 25, {"stepwise": True}), tuned_numpyro(dense_mass=False)],
     ),
     "chem97": Workload(datasets.chem97, "score ~ gcsecnt + (1 | school) + (1 | lea)", "gaussian", [Peer("bambi", 100)]),
     "insteval": Workload(datasets.insteval, INSTEVAL, "gaussian", [Peer("bambi", 30)]),
@@ -93,59 +128,12 @@ MAIN = {
         lambda _: datasets.regression(100_000, 20),
         f"success ~ {datasets.predictors(20)}",
         "bernoulli",
-        [Peer("numpyro", 50), Peer("numpyro", None, {"dense_mass": True}, "dense")],
+        [Peer("numpyro", 50, {"stepwise": True}), tuned_numpyro()],
     ),
     "contraception": Workload(
         Public("mlmRev", "Contraception", ["district"], lambda data: data.assign(y=(data.use == "Y").astype(int))),
         "y ~ age + I(age**2) + urban + livch + (urban | district)",
         "bernoulli",
-        [rstanarm_qr()],
+        [RSTANARM_QR],
     ),
 }
-
-# Kept apart from tuning: when one of these prompts a change to bayeslm, move it to MAIN and choose another.
-UNSEEN = {
-    "doctorvisits": Workload(
-        Public("AER", "DoctorVisits"),
-        "visits ~ gender + age + income + illness + reduced + health",
-        "poisson",
-        [rstanarm_qr(1)],
-    ),
-    "biochemists": Workload(
-        Public("pscl", "bioChemists"), "art ~ fem + mar + kid5 + phd + ment", "negative_binomial", [rstanarm_qr(1)]
-    ),
-    "cps1985": Workload(
-        Public("AER", "CPS1985"), "wage ~ education + experience + gender + union", "gamma", [rstanarm_qr(1)]
-    ),
-    "caschools": Workload(
-        Public("AER", "CASchools"),
-        "math ~ income + english + lunch + calworks",
-        "student_t",
-        [Peer("bambi", 1, {"family": "t"})],
-    ),
-    "beps": Workload(
-        Public("carData", "BEPS"),
-        "vote ~ age + Europe + Blair + Hague + gender",
-        "multinomial",
-        [Peer("bambi", 1, {"family": "categorical"})],
-    ),
-    "oxboys": Workload(
-        Public("nlme", "Oxboys", ["Subject"]), "height ~ age + (age | Subject)", "gaussian", [Peer("bambi", 1)]
-    ),
-    "mathachieve": Workload(
-        Public("nlme", "MathAchieve", ["School"]),
-        "MathAch ~ SES + Sex + Minority + (1 | School)",
-        "gaussian",
-        [Peer("bambi", 1)],
-    ),
-    "bacteria": Workload(
-        Public("MASS", "bacteria", derive=lambda data: data.assign(present=(data.y == "y").astype(int))),
-        "present ~ trt + week + (1 | ID)",
-        "bernoulli",
-        [rstanarm_qr(1)],
-    ),
-    "auto": Workload(Public("ISLR", "Auto"), "mpg ~ s(horsepower, k=10) + year", "gaussian", [Peer("rstanarm", 1)]),
-}
-
-WORKLOADS = MAIN | UNSEEN
-SETS = {"main": list(MAIN), "unseen": list(UNSEEN)}

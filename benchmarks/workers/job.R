@@ -1,6 +1,7 @@
 # An R worker's side of the harness; the counterpart of job.py.
 
-job <- jsonlite::read_json(commandArgs(trailingOnly = TRUE)[1])
+job_file <- commandArgs(trailingOnly = TRUE)[1]
+job <- jsonlite::read_json(job_file)
 invisible(Sys.setlocale("LC_COLLATE", "C"))  # sort levels as Python does, for the same reference levels
 
 read_data <- function(path) read.csv(path, stringsAsFactors = TRUE)
@@ -8,8 +9,10 @@ read_data <- function(path) read.csv(path, stringsAsFactors = TRUE)
 peak_mb <- function() as.numeric(gsub("\\D", "", grep("VmHWM", readLines("/proc/self/status"), value = TRUE))) / 1024
 
 timed <- function(work) {
-  seconds <- system.time(result <- work)[["elapsed"]]
-  list(result = result, cost = list(seconds = seconds, peak_mb = peak_mb()))
+  Sys.setFileTime(job_file, Sys.time())  # the time limit counts from here
+  time <- system.time(result <- work)
+  cpu_seconds <- sum(time[c("user.self", "sys.self", "user.child", "sys.child")])
+  list(result = result, cost = list(seconds = time[["elapsed"]], cpu_seconds = cpu_seconds, peak_mb = peak_mb()))
 }
 
 emit <- function(record) {

@@ -30,6 +30,7 @@ def peak_mb() -> float:
 
 def timed[Result](work: Callable[..., Result], *arguments: Any) -> tuple[Result, dict[str, float]]:
     """The result, with the seconds that it took and the process's peak memory so far."""
+    Path(sys.argv[1]).touch()  # the time limit counts from here
     start, cpu_start = time.perf_counter(), time.process_time()
     result = work(*arguments)
     seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
@@ -45,6 +46,12 @@ def warmup(job: Job, full: int) -> int:
     return job["draws"] if job["quick"] else full
 
 
+def emit_fit(job: Job, request: Job, draws: dict[str, np.ndarray], record: dict[str, Any]) -> None:
+    path = Path(job["folder"], f"{request['state']}.csv")
+    pd.DataFrame({name: np.ravel(values) for name, values in draws.items()}).to_csv(path, index=False)
+    emit(job, {**record, "draws_file": str(path)})
+
+
 def serve_sampler[Fit](
     sample: Callable[[Job, pd.DataFrame, int], Fit],
     describe: Callable[[Fit], tuple[dict[str, np.ndarray], dict[str, Any]]],
@@ -57,9 +64,7 @@ def serve_sampler[Fit](
     for request in job["fits"]:
         fit, cost = timed(sample, job, read_data(request["data"]), request["seed"])
         draws, details = describe(fit)
-        path = Path(job["folder"], f"{request['state']}.csv")
-        pd.DataFrame({name: np.ravel(values) for name, values in draws.items()}).to_csv(path, index=False)
-        emit(job, {**cost, **details, "draws_file": str(path)})
+        emit_fit(job, request, draws, cost | details)
         del fit
 
 
@@ -71,6 +76,6 @@ def serve_estimator(estimate: Callable[[Job, pd.DataFrame], tuple[float, pd.Data
     emit(job, {**cost, "loglik": float(loglik), "estimates": estimates})
 
 
-def divergence_note(diverging: np.ndarray) -> str:
+def divergence_warning(diverging: np.ndarray) -> str:
     count = int(np.sum(np.asarray(diverging)))
     return f"{count} divergences" if count else ""

@@ -5,7 +5,7 @@ import itertools
 import bambi
 import nutpie  # noqa: F401  (imported off the clock)
 
-from benchmarks.workers.job import divergence_note, serve_sampler, warmup
+from benchmarks.workers.job import divergence_warning, serve_sampler, warmup
 
 
 def sample(job, data, seed):
@@ -43,7 +43,7 @@ def describe(fit):
             draws[name] = values.sel(labels).to_numpy()
             if "|" not in term and term not in model.family.likelihood.params:
                 coefficients.append(name)
-    return draws, {"coefficients": coefficients, "note": divergence_note(idata["sample_stats"]["diverging"])}
+    return draws, {"coefficients": coefficients, "warning": divergence_warning(idata["sample_stats"]["diverging"])}
 
 
 if __name__ == "__main__":

@@ -1,49 +1,50 @@
-"""Sample a logistic regression, with or without group intercepts, in NumPyro's default single precision."""
+"""Sample a hand-written NumPyro model."""
+
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import numpy as np
 import numpyro
-import numpyro.distributions as dist
-from numpyro.infer import MCMC, NUTS
+from numpyro.infer import MCMC, NUTS, init_to_value
 
-from benchmarks.workers.job import divergence_note, read_job, serve_sampler, warmup
-from benchmarks.workers.standardized import Standardized
+from benchmarks.workers.by_hand.regression import Regression
+from benchmarks.workers.job import divergence_warning, serve_sampler, warmup
 
-
-def logistic(X, y, groups):
-    slopes = numpyro.sample("slopes", dist.Normal(0, 2.5).expand([X.shape[1]]))
-    eta = numpyro.sample("intercept", dist.Normal(0, 2.5)) + X @ slopes
-    for name, (codes, levels) in groups.items():
-        sd = numpyro.sample(f"sd_{name}", dist.Exponential(1))
-        # Centred, because every level has dozens of rows.
-        eta += numpyro.sample(f"effects_{name}", dist.Normal(0, sd).expand([levels]))[codes]
-    numpyro.sample("y", dist.Bernoulli(logits=eta), obs=y)
+MANY_ROWS = 4000
 
 
 def sample(job, data, seed):
-    design = Standardized(job["formula"], data)
-    factors = {name: data[name].cat for name in job.get("groups", [])}
-    groups = {name: (factor.codes.to_numpy(int), len(factor.categories)) for name, factor in factors.items()}
-    mcmc = MCMC(
-        NUTS(lambda: logistic(design.X, design.y, groups), dense_mass=job.get("dense_mass", False)),
-        num_warmup=warmup(job, 500),
-        num_samples=job["draws"],
-        num_chains=job["chains"],
-        chain_method="parallel" if job["cores"] > 1 else "sequential",
-        # Without the bar a whole chain is one compiled call, which held gigabytes on 100,000 rows.
-        progress_bar=True,
-    )
-    mcmc.run(jax.random.key(seed))
-    return design, jax.device_get(mcmc.get_samples(group_by_chain=True)), mcmc.get_extra_fields()["diverging"]
+    model = Regression(job, data)
+    tuning = {key: job[key] for key in ("dense_mass", "target_accept_prob") if key in job}
+    stepwise = job.get("stepwise", False)
+    # NumPyro pulls the mass matrix towards a variance of 0.001, far above that of a posterior from thousands of rows.
+    tuning["regularize_mass_matrix"] = stepwise or len(data) < MANY_ROWS
+    kernel = NUTS(model, init_strategy=init_to_value(values=model.start), **tuning)
+
+    def chain(key):
+        mcmc = MCMC(kernel, num_warmup=warmup(job, 500), num_samples=job["draws"], progress_bar=stepwise)
+        mcmc.run(key)
+        return mcmc.get_samples(), mcmc.get_extra_fields()["diverging"]
+
+    keys = [jax.random.key(100 * seed + index) for index in range(job["chains"])]
+    run = chain if stepwise else jax.jit(chain).lower(keys[0]).compile()
+    with ThreadPoolExecutor(job["cores"]) as pool:
+        chains = list(pool.map(lambda key: jax.device_get(run(key)), keys))
+    return model, *jax.tree.map(lambda *values: np.stack(values), *chains)
 
 
 def describe(fit):
-    design, samples, diverging = fit
-    coefficients = design.coefficients(samples["slopes"], samples["intercept"])
-    scales = {name: values for name, values in samples.items() if name.startswith("sd_")}
-    return coefficients | scales, {"coefficients": list(coefficients), "note": divergence_note(diverging)}
+    model, samples, diverging = fit
+    coefficients = model.coefficients(samples)
+    others = {
+        f"{name}{list(index)}": values[:, :, *index]
+        for name, values in samples.items()
+        if name not in ("slopes", "intercept") and not name.startswith("_")
+        for index in np.ndindex(values.shape[2:])
+    }
+    return coefficients | others, {"coefficients": list(coefficients), "warning": divergence_warning(diverging)}
 
 
 if __name__ == "__main__":
-    if (settings := read_job())["cores"] > 1:
-        numpyro.set_host_device_count(settings["chains"])
+    numpyro.enable_validation(False)
     serve_sampler(sample, describe)

@@ -9,8 +9,8 @@ import nutpie
 import pymc as pm
 import pytensor.tensor as pt
 
-from benchmarks.workers.job import divergence_note, serve_sampler, warmup
-from benchmarks.workers.standardized import Standardized
+from benchmarks.workers.job import divergence_warning, serve_sampler, warmup
+from benchmarks.workers.standardized import Standardized, column
 
 
 def gaussian_process(job, data):
@@ -30,8 +30,8 @@ def gaussian_process(job, data):
 def cox(job, data):
     """Breslow's partial likelihood, its risk sets summed in one pass over rows sorted by falling time."""
     data = data.sort_values(job["time"], ascending=False, ignore_index=True)
-    design = Standardized(job["formula"], data)
-    events, rising = design.y == 1, -data[job["time"]].to_numpy()
+    design = Standardized(job["terms"], data)
+    events, rising = column(job["event"], data) == 1, -data[job["time"]].to_numpy()
     last_at_risk, deaths = np.unique(np.searchsorted(rising, rising[events], side="right") - 1, return_counts=True)
     slopes = pm.Normal("slopes", 0, 2.5, shape=design.X.shape[1])
     risk = pt.cumsum(pt.exp(design.X @ slopes))[last_at_risk]
@@ -41,30 +41,27 @@ def cox(job, data):
 
 def unstructured(job, data):
     """Repeated measures with an LKJ covariance, decorrelated predictors and missed visits as latent residuals."""
-    design = Standardized(job["formula"], data)
+    design, y = Standardized(job["terms"], data, decorrelate=True), column(job["y"], data)
     subject, visit = (data[job[key]].cat.codes.to_numpy(int) for key in ("subject", "visit"))
     subjects, visits, rows = subject.max() + 1, visit.max() + 1, len(data)
-    Q, R = np.linalg.qr(design.X)
-    Q, R = Q * np.sqrt(rows), R / np.sqrt(rows)
-    center, scale = design.y.mean(), design.y.std()
+    center, scale = y.mean(), y.std()
 
     # Where each cell of the subject by visit table is among the observed residuals, followed by the latent ones.
     position = np.full((subjects, visits), -1)
     position[subject, visit] = np.arange(rows)
     position[position < 0] = np.arange(rows, position.size)
 
-    eta = pm.Normal("intercept", 0, 2.5) + Q @ pm.Normal("rotated", 0, 2.5, shape=Q.shape[1])
+    eta = pm.Normal("intercept", 0, 2.5) + design.X @ pm.Normal("slopes", 0, 2.5, shape=design.X.shape[1])
     latent = pm.Flat("latent", shape=position.size - rows)
-    residuals = pt.concatenate([(design.y - center) / scale - eta, latent])[position.ravel()].reshape(position.shape)
+    residuals = pt.concatenate([(y - center) / scale - eta, latent])[position.ravel()].reshape(position.shape)
     L, _, _ = pm.LKJCholeskyCov("covariance", n=int(visits), eta=1, sd_dist=pm.Exponential.dist(1))
     whitened = pt.linalg.solve_triangular(L, residuals.T, lower=True)
     pm.Potential("likelihood", -0.5 * pt.sum(whitened**2) - subjects * pt.sum(pt.log(pt.diag(L))))
 
     def name_draws(posterior):
-        slopes = scale * posterior["rotated"] @ np.linalg.inv(R).T
         sds = {f"sd[{i}]": posterior["covariance_stds"][..., i] for i in range(visits)}
         cors = {f"cor[{i},{j}]": posterior["covariance_corr"][..., i, j] for i in range(visits) for j in range(i)}
-        return design.coefficients(slopes, center + scale * posterior["intercept"]), sds | cors
+        return design.coefficients(scale * posterior["slopes"], center + scale * posterior["intercept"]), sds | cors
 
     return name_draws
 
@@ -91,8 +88,8 @@ def sample(job, data, seed):
 def describe(fit):
     name_draws, idata = fit
     coefficients, others = name_draws({name: values.to_numpy() for name, values in idata["posterior"].items()})
-    note = divergence_note(idata["sample_stats"]["diverging"])
-    return coefficients | others, {"coefficients": list(coefficients), "note": note}
+    warning = divergence_warning(idata["sample_stats"]["diverging"])
+    return coefficients | others, {"coefficients": list(coefficients), "warning": warning}
 
 
 if __name__ == "__main__":

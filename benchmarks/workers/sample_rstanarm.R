@@ -29,6 +29,6 @@ for (request in job$fits) {
   emit(c(run$cost, list(
     draws_file = path,
     coefficients = as.list(grep(scales, colnames(draws), value = TRUE, invert = TRUE)),
-    note = if (divergences > 0) paste(divergences, "divergences") else ""
+    warning = if (divergences > 0) paste(divergences, "divergences") else ""
   )))
 }

@@ -12,7 +12,7 @@ def main():
     model, building = timed(library.build, job["formula"], data, job["family"])
     fit, sampling = timed(library.sample, model, job)
     if job["then"]:
-        _, cost = timed(calls_after_fit(job, data, model, fit)[job["then"]])
+        _, cost = timed(calls_after_fit(job, data, fit)[job["then"]])
     else:
         cost = sampling | {key: building[key] + sampling[key] for key in ("seconds", "cpu_seconds")}
     sizes = {"rows": len(data), "draws_mb": fit.idata["posterior"].to_dataset().nbytes / 2**20}
