@@ -112,6 +112,17 @@ def test_smooth_follows_mgcv(dataset):
     assert found["sd"].to_numpy() == pytest.approx(se, rel=0.25)
 
 
+def test_a_process_gives_hazard_ratios_against_its_mean_like_a_spline():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 2, 400)
+    data = pd.DataFrame({"x": x, "t": rng.exponential(np.exp(-np.sin(3 * x))), "e": 1})
+    process, spline = (
+        bl.fit(f"Surv(t, e) ~ {term}(x)", data, "cox", seed=1).predict(kind="linear") for term in ("gp", "s")
+    )
+    assert np.abs((process["mean"] - spline["mean"]) / spline["sd"]).mean() < 0.5
+    assert process["sd"].mean() == pytest.approx(spline["sd"].mean(), rel=0.25)
+
+
 def test_copies_within_a_cluster_add_nothing(dataset):
     data = dataset("survival", "veteran").assign(copies=4)
     formula, family = "Surv(time, status) ~ karno + age + cluster(rownames)", "cox(ties='breslow')"

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import bayeslm as bl
+from bayeslm.factory.collapsed import build_target
 from bayeslm.inference.calibration import calibrated_likelihood
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.program import Program
@@ -149,3 +150,35 @@ def test_separated_classes_stay_separated():
     with pytest.warns(bl.BayesLMWarning, match="separation"):
         fit = bl.fit("y ~ x", data, "hinge", seed=1)
     assert (fit.predict()["class"] == data.y).all()
+
+
+def test_a_hinge_whose_minimum_is_the_constant_classifier_says_so():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    data = pd.DataFrame({"x": x, "rare": rng.logistic(size=3000) < x - 3, "noise": rng.random(3000) < 0.3})
+    with pytest.raises(bl.BayesLMError, match=r"every row is classed as False.*huberized_hinge"):
+        bl.fit("rare ~ x", data, "hinge", seed=1)
+    assert bl.fit("rare ~ x", data, "huberized_hinge", seed=1).probability("x > 0") > 0.99
+    summary = bl.fit("noise ~ x", data[:200], "hinge", seed=1).summary()
+    assert "every fitted row the same class" in str(summary) and summary.lower["x"] < 0 < summary.upper["x"]
+
+
+@pytest.mark.parametrize("family", ["quantile(tau=[0.2, 0.8])", "hinge"])
+def test_a_kink_is_rounded_in_the_gradient_alone(family):
+    spec = bl.model("y ~ x + (1 | g)", simulated(400, family), family).spec
+    likelihood = calibrated_likelihood(spec)
+    rounded, exact = (build_target(spec, each) for each in (likelihood, likelihood.changed(rounding=None)))
+    points = np.random.default_rng(0).normal(size=(20, exact.size)) / 2
+    assert rounded.log_density(points) == pytest.approx(exact.log_density(points), rel=1e-12)
+    difference = np.linalg.norm(rounded.gradient(points) - exact.gradient(points))
+    assert 0 < difference < 0.3 * np.linalg.norm(exact.gradient(points))
+
+
+def test_a_kink_on_which_many_rows_are_tied_is_hardly_rounded():
+    data = simulated(400)
+    tunings = (
+        calibrated_likelihood(bl.model("y ~ s(x)", data.assign(y=y), "laplace").spec)
+        for y in (data.y, data.y.clip(data.y.quantile(0.8)))
+    )
+    continuous, tied = ((each.rounding / each.tuning.blur).mean() for each in tunings)
+    assert tied < 0.1 * continuous

@@ -6,8 +6,8 @@ import pytest
 
 import bayeslm as bl
 from bayeslm.families import as_family
-from bayeslm.families.losses import weighted_quantiles
 from bayeslm.families.quantile import hall_sheather
+from bayeslm.formula import weighted_quantiles
 
 STACKLOSS = "`stack.loss` ~ `Air.Flow` + `Water.Temp` + `Acid.Conc.`"
 WIDE = {"coef": "Normal(0, 1000)", "Intercept": "Normal(0, 100000)"}

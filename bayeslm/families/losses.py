@@ -15,6 +15,7 @@ from pytensor.tensor import TensorVariable
 from bayeslm.errors import BayesLMError
 from bayeslm.families.adjustable import Adjustable, Quadratic, Reference, Sandwich
 from bayeslm.families.base import Family, Observed, Working
+from bayeslm.families.kinks import RoundedKink, rounding_widths
 from bayeslm.formula import Formula, Frame
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.row_sums import RowFunction
@@ -49,6 +50,7 @@ class Loss(Family):
 
     specials: ClassVar[frozenset[str]] = frozenset({"cluster"})
     equation: ClassVar[str]
+    has_kink: ClassVar[bool] = False
 
     @abstractmethod
     def rho(self, u: Any) -> Any:
@@ -97,28 +99,23 @@ def normal_density(u: np.ndarray, sd: Any) -> np.ndarray:
     return np.exp(-np.square(u / sd) / 2) / (np.sqrt(2 * np.pi) * sd)
 
 
-def weighted_quantiles(values: np.ndarray, counts: np.ndarray, levels: Any) -> np.ndarray:
-    """NumPy's default quantiles of the values, each repeated by its count."""
-    order = np.argsort(values)
-    ends = np.cumsum(counts[order])
-    below, share = np.divmod(np.clip(levels, 0, 1) * (ends[-1] - 1), 1)
-    low, high = (values[order[np.searchsorted(ends, np.minimum(below + k, ends[-1]))]] for k in (1, 2))
-    return low + share * (high - low)
-
-
 @cache
-def _row_function(loss: Loss) -> RowFunction:
-    return RowFunction(loss.rho, 0, 0)
+def _row_function(loss: Loss, rounded: bool) -> RowFunction:
+    return RoundedKink(loss.rho) if rounded else RowFunction(loss.rho, 0, 0)
 
 
 class LossLikelihood(Adjustable):
-    """exp(-rate * sum of rho(u)), with u = target - gain * eta."""
+    """exp(-rate * sum of rho(u)), with u = target - gain * eta.
+
+    `rounding`, (K, rows), is the width over which a kink is rounded in gradients, where there are latent weights.
+    """
 
     family: Loss
     target: np.ndarray
     gain: Any
     tuning: Tuning
     quadratic: Quadratic
+    rounding: np.ndarray | None = None
     is_linear = True
 
     def __init__(self, family: Loss, data: Observed) -> None:
@@ -145,7 +142,18 @@ class LossLikelihood(Adjustable):
 
     def tuned(self, fit: Reference) -> Self:
         tuned = self.changed(tuning=self.family.tune(self.residuals(fit.eta), self.weights, fit))
-        return tuned.changed(quadratic=tuned.expansion(fit.eta))
+        rounding = tuned._rounding(fit.eta) if self.family.has_kink and fit.term_freedom > 1e-6 else None
+        return tuned.changed(quadratic=tuned.expansion(fit.eta), rounding=rounding)
+
+    @abstractmethod
+    def tied_rows(self, eta: np.ndarray, near: np.ndarray) -> np.ndarray:
+        """Of the rows that are `near` the kink, (K, rows), the most that a flat fit could put on it at once."""
+
+    def _rounding(self, eta: np.ndarray) -> np.ndarray:
+        u, jumps = self.residuals(eta), self.tuning.rate * self.weights
+        blur = np.broadcast_to(self.tuning.blur, u.shape)
+        tied = self.tied_rows(eta, np.abs(u) < 3 * blur)
+        return rounding_widths(blur, jumps * self.family.psi_slope(u, blur), jumps * tied)
 
     def _in_eta(self, by_row: np.ndarray, order: int) -> np.ndarray:
         """A derivative of rho in u as one of the whole log likelihood's in eta, without the sign."""
@@ -179,7 +187,9 @@ class LossLikelihood(Adjustable):
         for k, (part, offset) in enumerate(zip(self.family.parts, self.residuals(predictor.offset), strict=True)):
             bases = [scaling @ basis[k * count : (k + 1) * count] for basis in predictor.bases]
             residuals = Predictor(offset, bases, predictor.weights)
-            totals.append(-self.tuning.rate[k, 0] * residuals.sum_rows(_row_function(part), self.weights, [], []))
+            widths = [] if self.rounding is None else [self.rounding[k]]
+            total = residuals.sum_rows(_row_function(part, bool(widths)), self.weights, widths, [])
+            totals.append(-self.tuning.rate[k, 0] * total)
         return pt.add(*totals, self.of_parameters(symbols))
 
     def textbook(self, eta: TensorVariable, symbols: Symbols) -> TensorVariable:

@@ -12,8 +12,9 @@ from scipy.special import ndtr, ndtri
 from bayeslm.errors import BayesLMError
 from bayeslm.families.adjustable import Reference
 from bayeslm.families.base import Likelihood, Observed
-from bayeslm.families.losses import Loss, Tuning, normal_density, weighted_quantiles
+from bayeslm.families.losses import Loss, Tuning, normal_density
 from bayeslm.families.real_loss import RealLoss
+from bayeslm.formula import weighted_quantiles
 from bayeslm.intervals import Table
 
 MOST_QUANTILES = 25
@@ -52,6 +53,8 @@ def local_spread(u: np.ndarray, counts: np.ndarray, directions: np.ndarray) -> n
 @dataclass(frozen=True)
 class Pinball(Loss):
     """rho(u) = u (tau - 1[u < 0]), which is least at the quantile tau."""
+
+    has_kink: ClassVar[bool] = True
 
     @property
     def levels(self) -> Any:

@@ -8,8 +8,8 @@ import pandas as pd
 from bayeslm.errors import BayesLMError
 from bayeslm.families.adjustable import Reference
 from bayeslm.families.base import Observed
-from bayeslm.families.losses import Loss, LossLikelihood, weighted_quantiles
-from bayeslm.formula import Frame
+from bayeslm.families.losses import Loss, LossLikelihood
+from bayeslm.formula import Frame, weighted_quantiles
 from bayeslm.priors.parameters import Values
 from bayeslm.priors.scale import Scale, moments
 
@@ -64,6 +64,10 @@ class RealLoss(LossLikelihood):
     def losses(self, frame: Frame, eta: np.ndarray, scale: float | None) -> np.ndarray:
         scale = scale or self.scale
         return scale * self.family.rho((frame.numeric(self.family.response(self.formula)) - eta) / scale)
+
+    def tied_rows(self, eta: np.ndarray, near: np.ndarray) -> np.ndarray:
+        codes = pd.factorize(self.y)[0]
+        return np.array([own & (codes == np.bincount(codes, own * self.weights).argmax()) for own in near])
 
     def measured_scale(self, fit: Reference) -> float:
         residuals = self.y - fit.eta.reshape(-1, len(self.y))

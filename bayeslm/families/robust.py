@@ -9,9 +9,10 @@ import pytensor.tensor as pt
 
 from bayeslm.families.adjustable import Reference
 from bayeslm.families.base import Likelihood, Observed
-from bayeslm.families.losses import Loss, Tuning, weighted_quantiles
+from bayeslm.families.losses import Loss, Tuning
 from bayeslm.families.quantile import Pinball
 from bayeslm.families.real_loss import NORMAL_MAD, RealLoss
+from bayeslm.formula import weighted_quantiles
 from bayeslm.priors.parameters import Symbols, scalar, scale_prior
 
 # n times the variance of the log of a normal sample's median absolute deviation.

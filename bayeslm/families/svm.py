@@ -8,15 +8,17 @@ import pandas as pd
 from scipy.special import ndtr
 
 from bayeslm.errors import BayesLMError
-from bayeslm.families.adjustable import Reference
+from bayeslm.families.adjustable import Reference, Sandwich
 from bayeslm.families.base import Likelihood, Observed
-from bayeslm.families.losses import Loss, LossLikelihood, Tuning, normal_density, weighted_quantiles
-from bayeslm.formula import Frame, display
+from bayeslm.families.losses import Loss, LossLikelihood, Tuning, normal_density
+from bayeslm.formula import Frame, display, weighted_quantiles
 from bayeslm.intervals import Table
 from bayeslm.priors.scale import Scale
 
 # Where the classes separate no row has a loss, so the learning rate leans towards 1 by this many rows.
 STEADYING_ROWS = 2.0
+# A constant classifier whose scores are known more closely than this is refused.
+PINNED = 0.02
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Hinge(Loss):
 
     name: ClassVar[str] = "hinge"
     equation: ClassVar[str] = "hinge loss max(0, u)"
+    has_kink: ClassVar[bool] = True
 
     def observe(self, data: Observed) -> Likelihood:
         return MarginLikelihood(self, data)
@@ -70,6 +73,7 @@ class HuberizedHinge(Hinge):
 
     name: ClassVar[str] = "huberized_hinge"
     equation: ClassVar[str] = "Huberised hinge loss"
+    has_kink: ClassVar[bool] = False
 
     delta: float = 2.0
 
@@ -91,7 +95,10 @@ class HuberizedHinge(Hinge):
 
 
 class MarginLikelihood(LossLikelihood):
-    """`gain` is t, and `classes` holds the two labels as the data have them, the negative one first."""
+    """`gain` is t, and `classes` holds the two labels as the data have them, the negative one first.
+
+    `rare` is the position of the label with the fewer rows.
+    """
 
     family: Hinge
 
@@ -114,11 +121,33 @@ class MarginLikelihood(LossLikelihood):
             self.classes = np.array([False, True])
         self.observed = factor.codes[None].astype(float)
         self.target, self.gain = np.ones(len(frame)), 2.0 * factor.codes - 1
+        self.rare = int(self.weights @ self.gain < 0)
         self.scales = [Scale(0.0 - float(np.average(data.offset, weights=self.weights)), 1.0, "odds")]
         self._begin(data.offset)
 
     def losses(self, frame: Frame, eta: np.ndarray, scale: float | None) -> np.ndarray:
         return self.family.rho(1 - (2 * frame.factor(self.family.response(self.formula)).codes - 1) * eta)
+
+    def _is_constant(self, eta: np.ndarray) -> bool:
+        """Whether the minimum is the constant classifier, which puts every row of the commoner class on its margin.
+
+        The hinge is linear along any way out of it, so another minimum has a rare row on its own margin or beyond.
+        """
+        return self.family.has_kink and bool((self.gain * eta)[self.observed[0] == self.rare].max() < 0)
+
+    def tied_rows(self, eta: np.ndarray, near: np.ndarray) -> np.ndarray:
+        return near & self._is_constant(eta)
+
+    def sandwich(self, fit: Reference) -> Sandwich:
+        # The constant classifier is a corner, where no sandwich holds. That matters once the rows pin it down.
+        if self._is_constant(fit.eta) and self.tuning.blur < PINNED:
+            share = np.average(self.observed[0] == self.rare, weights=self.weights)
+            raise BayesLMError(
+                f"Only {share:.1%} of {self.formula.response.text} is {self.labels[self.rare]}, and the hinge loss is "
+                f"least when every row is classed as {self.labels[1 - self.rare]}, whatever the predictors say. "
+                "Use family='huberized_hinge' or 'bernoulli', which can rank the rows of a rare class."
+            )
+        return super().sandwich(fit)
 
     def escapes(self) -> np.ndarray:
         return self.gain.astype(int)

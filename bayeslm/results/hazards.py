@@ -10,6 +10,7 @@ from bayeslm.factory.spec import Spec
 from bayeslm.families.cox import CoxLikelihood
 from bayeslm.families.risk_sets import RiskSets
 from bayeslm.priors.parameters import Values
+from bayeslm.results.blocks import spans, take_draws
 from bayeslm.terms.base import Population
 
 BLOCK_ELEMENTS = 2**20
@@ -29,10 +30,9 @@ def cumulative_hazards(
     sets, clusters, size = likelihood.risk_sets, likelihood.clusters, len(values["coef"])
     edges = np.searchsorted(sets.time_strata, np.arange(strata.max() + 2))
     wanted = pd.Series(times).groupby(strata).indices
-    result, step = np.zeros((len(times), size)), max(BLOCK_ELEMENTS // len(spec.frame), 1)
-    for first in range(0, size, step):
-        draws = slice(first, first + step)
-        eta = spec.linear(spec.frame, {key: part[draws] for key, part in values.items()}, Population("fitted", 0))[0]
+    result = np.zeros((len(times), size))
+    for draws in spans(size, len(spec.frame), BLOCK_ELEMENTS):
+        eta = spec.linear(spec.frame, take_draws(values, draws), Population("fitted", 0))[0]
         if clusters is None:
             events = rng.standard_gamma(sets.deaths[:, None], (len(sets.deaths), eta.shape[1]))
         else:

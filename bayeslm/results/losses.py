@@ -10,6 +10,7 @@ from bayeslm.errors import BayesLMError
 from bayeslm.families.losses import LossLikelihood
 from bayeslm.families.quantile import QuantileLikelihood
 from bayeslm.families.robust import RobustLikelihood
+from bayeslm.families.svm import Hinge
 from bayeslm.intervals import Table
 from bayeslm.results.estimates import Estimates
 from bayeslm.results.point import mean_linear, scored_rows
@@ -69,9 +70,13 @@ class LossMethods(Estimates):
         return float(np.average(losses.mean(axis=0), weights=frame.weights))
 
     def notes(self) -> list[str]:
-        likelihood = self.spec.likelihood
-        if not isinstance(likelihood, QuantileLikelihood) or len(likelihood.levels) < 2:
-            return super().notes()
-        crossed = (np.diff(mean_linear(self, self.spec.frame), axis=0) < 0).any(axis=0)
-        line = f"The fitted quantiles cross in {crossed.sum():,} of the {len(crossed):,} fitted rows. See crossings()."
-        return [*super().notes(), *[line] * bool(crossed.any())]
+        likelihood, lines = self.spec.likelihood, super().notes()
+        if isinstance(likelihood, QuantileLikelihood) and len(likelihood.levels) > 1:
+            crossed = (np.diff(mean_linear(self, self.spec.frame), axis=0) < 0).any(axis=0)
+            if crossed.any():
+                where = f"{crossed.sum():,} of the {len(crossed):,} fitted rows"
+                lines = [*lines, f"The fitted quantiles cross in {where}. See crossings()."]
+        if self.spec.family == Hinge() and np.ptp(np.sign(mean_linear(self, self.spec.frame))) == 0:
+            advice = "so the scores say little. To rank the rows use 'huberized_hinge' or 'bernoulli'."
+            lines = [*lines, f"The hinge gives every fitted row the same class, {advice}"]
+        return lines

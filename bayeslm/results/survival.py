@@ -12,6 +12,7 @@ from bayeslm.inference.routes import as_seed
 from bayeslm.intervals import Table, check_interval, credible, describe
 from bayeslm.priors.parameters import Values
 from bayeslm.priors.scale import moments
+from bayeslm.results.blocks import take_draws
 from bayeslm.results.concordance import harrell
 from bayeslm.results.estimates import Estimates
 from bayeslm.results.hazards import TRANSFORMS, cumulative_hazards, drift_tests, time_scale
@@ -40,7 +41,7 @@ class SurvivalMethods(Estimates):
         if not ratios:
             raise BayesLMError("The model has no coefficients. For the hazard ratios of its terms use predict().")
         table = self.table(ratios, prob, interval)
-        table["p_above_one"] = [(draws > 1).mean() for draws in ratios.values()]
+        table.add_probability("p_above_one", [(draws > 1).mean() for draws in ratios.values()])
         return table.noted("Hazard ratios for one unit of each predictor.")
 
     def baseline_hazard(self, times: Any = None, prob: float = 0.95, seed: int | None = None) -> Table:
@@ -111,7 +112,7 @@ class SurvivalMethods(Estimates):
 
     def _spaced_draws(self) -> Values:
         step = max(self.sample.size // max(BASELINE_WORK // len(self.spec.frame), FEWEST_DRAWS), 1)
-        return {key: draws[::step] for key, draws in self.sample.values.items()}
+        return take_draws(self.sample.values, slice(None, None, step))
 
     def concordance(self, data: Any = None) -> float:
         """Harrell's C of the posterior mean of eta, within strata, on the fitted rows or on new ones."""

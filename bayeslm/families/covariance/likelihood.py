@@ -206,14 +206,15 @@ class SubjectLikelihood(CorrelatedLikelihood):
         y = self.observed.ravel()[chosen]
         made = ~np.isnan(y)
         layout = self.layout[np.searchsorted(self.present, chosen[made])]
-        residuals, subjects = y[made, None] - eta.reshape(len(y), -1)[made], np.unique(layout.subject)
+        residuals, subjects = y[:, None] - eta.reshape(len(y), -1), np.unique(layout.subject)
+        residuals = residuals if made.all() else residuals[made]
         result = np.empty((len(subjects), eta.shape[2]))
         for pattern in layout.patterns():
             own = np.searchsorted(subjects, layout.subject[pattern.members[:, 0]])
             for span, factor in self._factors(pattern, values, eta.shape[2]):
                 standard = linalg.solve_triangular(factor, residuals[pattern.members, span].T, lower=True)
                 constant = np.log(2 * np.pi * factor.diagonal(axis1=1, axis2=2) ** 2).sum(axis=1)
-                result[own, span] = -(np.square(standard).sum(axis=1).T + constant) / 2
+                result[own, span] = -(np.einsum("dvs,dvs->sd", standard, standard) + constant) / 2
         return result
 
     def attendance(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ from pytensor.tensor import TensorVariable
 from scipy.stats import qmc
 
 from bayeslm.errors import BayesLMError
+from bayeslm.formula import Frame
 from bayeslm.priors.parameters import Symbols, Values
 from bayeslm.terms.base import ByCovariance, Population
 from bayeslm.terms.smooths.base import Points, Smooth
@@ -47,6 +48,14 @@ class Process(Smooth):
     def relevant_nodes(self, level: int) -> np.ndarray:
         """The positions of the nodes that bear on a level's points which the weights do not cover."""
         return np.flatnonzero(self.nodes.level == level)
+
+    def predict(self, frame: Frame, values: Values, population: Population) -> np.ndarray:
+        heights = super().predict(frame, values, population)
+        if self.site.formula.response.function != "Surv":
+            return heights
+        # A partial likelihood says nothing of the curve's level, so hazard ratios are against its mean over the rows.
+        shares = self.site.frame.weights / self.site.frame.weights.sum()
+        return heights - (self.basis.T @ shares) @ self.weights(values)
 
     def at(self, points: Points, values: Values, population: Population) -> np.ndarray:
         self.covariance.check(points)
