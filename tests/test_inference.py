@@ -1,5 +1,6 @@
 """The choice of route, its checks, and how a fit runs."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from bayeslm.inference.diagnostics import convergence, judge
 from bayeslm.inference.laplace import approximate
 from bayeslm.inference.run import Effort, ProgressBar, Request, Run
 from bayeslm.inference.tails import shorten_tails
+from bayeslm.numerics import fork
+from bayeslm.numerics.threads import use_cores
 from tests.oracles import assert_means_agree
 
 
@@ -196,3 +199,26 @@ def test_hamiltonian_moves_take_few_steps_on_a_standard_normal():
 def test_slopes_far_from_the_origin_need_no_hamiltonian_moves(dataset, seed):
     fit = bl.fit("distance ~ age + Sex + (age | Subject)", dataset("nlme", "Orthodont"), seed=seed)
     assert (fit.diagnostics.sampler, fit.diagnostics.ok) == ("independence Metropolis", True)
+
+
+@pytest.mark.parametrize(("sampler", "needed"), [("independence Metropolis", 0), ("Hamiltonian Monte Carlo", 2)])
+def test_a_second_process_leaves_the_draws_as_they_were(herds, monkeypatch, sampler, needed):
+    monkeypatch.setattr(independence, "EFFICIENCY_NEEDED", needed)
+    monkeypatch.setattr(fork, "FORK_WORK", 0)
+    one, two = (herds.fit(seed=1, cores=cores) for cores in (1, 2))
+    assert one.diagnostics.sampler == sampler
+    assert one.summary(effects=True).equals(two.summary(effects=True))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks only on Linux")
+@pytest.mark.parametrize("fate", ["works", "dies", "raises", "hangs"])
+def test_a_forked_job_that_fails_is_done_again(fate):
+    def job(side, in_parent):
+        if not in_parent:
+            {"works": int, "dies": lambda: os._exit(1), "raises": lambda: 1 / 0, "hangs": signal.pause}[fate]()
+        return side, os.getpid()
+
+    with use_cores(2):
+        (first, here), (second, there) = fork.run_both(job, work=np.inf)
+    assert (first, second, here) == (0, 1, os.getpid())
+    assert (there != here) == (fate == "works")

@@ -2,6 +2,9 @@
 
 The walkers share a step size, a path length and a metric, all learnt from the whole ensemble during a short
 warm-up and then frozen. From there on they are independent, and each reported chain is several of them end to end.
+
+The moves are reversible, so two runs from where the warm-up ends, one of them read backwards, are one run of twice the
+length. These two arms can be made on two cores.
 """
 
 from dataclasses import dataclass, replace
@@ -11,6 +14,7 @@ import numpy as np
 from bayeslm.factory.target import Target
 from bayeslm.inference.laplace import Approximation
 from bayeslm.inference.run import Effort, Request, Run
+from bayeslm.numerics.fork import run_both
 
 WINDOWS = (12, 20, 24, 24)
 SETTLING = 20
@@ -18,6 +22,8 @@ MOST_STEPS = 128
 # Steps and lengths are angles of a standard normal's orbit.
 FIRST_STEP, LARGEST_STEP = 0.4, 1.0
 DIVERGENCE = 1000.0
+
+type Record = dict[str, np.ndarray]
 
 
 @dataclass
@@ -34,7 +40,15 @@ class _Ensemble:
     def __post_init__(self) -> None:
         self.heights, self.gradients = self.target.log_density_and_gradient(self.points)
 
-    def move(self, most_steps: int = MOST_STEPS) -> dict[str, np.ndarray]:
+    @property
+    def work_per_step(self) -> float:
+        return self.target.slope.overhead + len(self.points) * self.target.slope.cost
+
+    @property
+    def work_per_move(self) -> float:
+        return self.work_per_step * float(np.clip(self.length / self.step_size, 1, MOST_STEPS))
+
+    def move(self, most_steps: int = MOST_STEPS) -> Record:
         """One transition of every walker."""
         count, metric = len(self.points), self.metric
         # Paths of varied length avoid resonance, and short steps free a walker where the full one is too long.
@@ -133,28 +147,44 @@ class Sampler:
             if number:
                 ensemble.learn(visited, accepted, rescale=number < len(WINDOWS) - 1)
         ensemble.tune(SETTLING * effort.warmup, effort.acceptance, 0.3, MOST_STEPS)
-        self._records: list[dict[str, np.ndarray]] = []
+        self._work = ensemble.steps_taken * ensemble.work_per_step
+        self._ends = [ensemble.points, ensemble.points]
+        self._arms: list[list[Record]] = [[], []]
+
+    def _extend(self, thinning: int, length: int) -> None:
+        """Bring the two arms to `length` kept draws in all."""
+        request, streams = self.request, self.request.rng.spawn(2)
+        wanted = [(length + side) // 2 - len(arm) for side, arm in enumerate(self._arms)]
+
+        def walk(side: int, show: bool) -> list[Record]:
+            ensemble, records = replace(self._ensemble, points=self._ends[side], rng=streams[side]), []
+            for done in range(wanted[side]):
+                if show:
+                    request.progress.show(f"Sampling, part {side + 1} of 2", done, wanted[side])
+                moves = [ensemble.move() for _ in range(thinning)]
+                diverging = np.any([move["diverging"] for move in moves], axis=0)
+                records.append(moves[-1] | {"diverging": diverging, "points": ensemble.points})
+            return records
+
+        work = sum(wanted) * thinning * self._ensemble.work_per_move
+        for side, records in enumerate(run_both(walk, work)):
+            self._arms[side] += records
+            self._ends[side] = records[-1]["points"] if records else self._ends[side]
+        self._work += work
 
     def run(self, effort: Effort) -> Run:
         if self._effort is not None and replace(self._effort, thinning=effort.thinning) == effort:
             step = effort.thinning // self._effort.thinning
-            self._records = self._records[step - 1 :: step]
+            self._arms, self._work = [arm[step - 1 :: step] for arm in self._arms], 0.0
         else:
             self._warm_up(effort)
-        self._effort = effort
-        request, ensemble, records = self.request, self._ensemble, self._records
-        kept = -(-request.draws // self._per_chain)
-        while len(records) < kept:
-            request.progress.show("Sampling", len(records), kept)
-            moves = [ensemble.move() for _ in range(effort.thinning)]
-            diverging = np.any([move["diverging"] for move in moves], axis=0)
-            records.append(moves[-1] | {"diverging": diverging, "points": ensemble.points})
+        self._effort, request = effort, self.request
+        self._extend(effort.thinning, -(-request.draws // self._per_chain))
+        records = self._arms[0][::-1] + self._arms[1]
 
         def as_chains(name: str) -> np.ndarray:
             values = np.stack([record[name] for record in records], axis=1)
             return values.reshape(request.chains, -1, *values.shape[2:])[:, : request.draws]
 
         statistics = {name: as_chains(name) for name in records[0]}
-        work = ensemble.steps_taken * (self.target.slope.overhead + len(ensemble.points) * self.target.slope.cost)
-        ensemble.steps_taken = 0
-        return Run("Hamiltonian Monte Carlo", statistics.pop("points"), statistics, work=work)
+        return Run("Hamiltonian Monte Carlo", statistics.pop("points"), statistics, work=self._work)

@@ -9,6 +9,7 @@ from bayeslm.factory.target import Target
 from bayeslm.inference.laplace import Approximation
 from bayeslm.inference.proposal import SPLIT_SIZE, Proposal
 from bayeslm.inference.run import Effort, Request, Run
+from bayeslm.numerics.fork import run_both
 
 # Below this share of effective proposals, Hamiltonian moves are both cheaper and safer.
 EFFICIENCY_NEEDED = 0.2
@@ -16,6 +17,8 @@ EFFICIENCY_NEEDED = 0.2
 SPARE_WORK = 6e7
 # A curved posterior in few dimensions can take several trials to be found at all, and is cheap to try.
 TRIALS, TRIALS_IF_SMALL = 5, 10
+# Each half of the proposals is weighed in this many pieces, so that progress can be shown.
+PIECES = 2
 
 
 class Sampler:
@@ -30,7 +33,8 @@ class Sampler:
         trials = TRIALS_IF_SMALL if small else TRIALS
         for trial in range(trials):
             request.progress.show("Fitting a proposal", trial, trials)
-            points, log_weights = self._weighted(proposal, count)
+            points = proposal.sample(count, request.rng)
+            log_weights = self._log_weights(proposal, points)
             if not np.isfinite(log_weights).any():
                 break
             weights = softmax(log_weights)
@@ -49,10 +53,6 @@ class Sampler:
                 break
             proposal, count = proposal.refitted(points, weights), max(count, min(25 * target.size, 1500), 600)
 
-    def _weighted(self, proposal: Proposal, count: int) -> tuple[np.ndarray, np.ndarray]:
-        points = proposal.sample(count, self.request.rng)
-        return points, self.target.log_density(points) - proposal.log_density(points)
-
     def run(self, effort: Effort) -> Run:
         """Chains that keep every few steps: as many as a weak proposal needs, and more where they are cheap."""
         target, request, efficiency = self.target, self.request, self.proposal.efficiency
@@ -66,18 +66,34 @@ class Sampler:
         thinning *= effort.thinning
         burn = 15 * thinning
         steps = burn + request.draws * thinning
-        chains, proposed = [], []
-        for chain in range(request.chains):
-            request.progress.show("Sampling", chain, request.chains)
-            points, log_weights = self._weighted(self.proposal, steps)
-            thresholds = (log_weights + request.rng.standard_exponential(steps)).tolist()
-            weights, current, visited = log_weights.tolist(), 0, []
-            for step, threshold in enumerate(thresholds):
-                if threshold > weights[current]:
-                    current = step
-                visited.append(current)
-            chains.append(points[visited[burn + thinning - 1 :: thinning]])
-            proposed.append((points, log_weights))
-        self._last = np.vstack([points for points, _ in proposed]), np.concatenate([logs for _, logs in proposed])
-        work = len(self._last[1]) * target.density.cost
-        return Run("independence Metropolis", np.stack(chains), log_weights=self._last[1], work=work)
+        points = self.proposal.sample(request.chains * steps, request.rng)
+        work = len(points) * target.density.cost
+        pieces = np.array_split(points, 2 * PIECES)
+
+        def weigh(side: int, show: bool) -> np.ndarray:
+            logs = []
+            for done, piece in enumerate(pieces[side * PIECES : (side + 1) * PIECES]):
+                if show:
+                    request.progress.show(f"Sampling, part {side + 1} of 2", done, PIECES)
+                logs.append(self._log_weights(self.proposal, piece))
+            return np.concatenate(logs)
+
+        log_weights = np.concatenate(run_both(weigh, work))
+        self._last = points, log_weights
+        visited = np.array([_visited(chain, request.rng) for chain in log_weights.reshape(request.chains, steps)])
+        kept = visited[:, burn + thinning - 1 :: thinning] + steps * np.arange(request.chains)[:, None]
+        return Run("independence Metropolis", points[kept], log_weights=log_weights, work=work)
+
+    def _log_weights(self, proposal: Proposal, points: np.ndarray) -> np.ndarray:
+        return self.target.log_density(points) - proposal.log_density(points)
+
+
+def _visited(log_weights: np.ndarray, rng: np.random.Generator) -> list[int]:
+    """The proposal that a chain holds after each step, moving with probability min(1, new weight / old weight)."""
+    thresholds = (log_weights + rng.standard_exponential(len(log_weights))).tolist()
+    weights, current, visited = log_weights.tolist(), 0, []
+    for step, threshold in enumerate(thresholds):
+        if threshold > weights[current]:
+            current = step
+        visited.append(current)
+    return visited
