@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from bayeslm.errors import BayesLMError
-from bayeslm.inference.routes import as_seed
-from bayeslm.inference.run import ProgressBar
+from bayeslm.inference.arguments import as_seed
+from bayeslm.inference.progress import ProgressBar
 from bayeslm.numerics.threads import available_cores, use_cores
 
 # What a fit can raise. Anything else, such as a TypeError, is a mistake in the call and ends the run.

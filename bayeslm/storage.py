@@ -25,7 +25,7 @@ from bayeslm.families import FAMILIES
 from bayeslm.files import existing, replacing
 from bayeslm.formula import level_label, parse_formula
 from bayeslm.inference.diagnostics import Diagnostics
-from bayeslm.inference.routes import Sample
+from bayeslm.inference.sample import Sample
 from bayeslm.priors.prior import Prior, as_prior
 from bayeslm.results.estimates import Estimates
 from bayeslm.results.tree import data_tree

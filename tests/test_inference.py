@@ -17,7 +17,8 @@ from bayeslm.factory.target import Target
 from bayeslm.inference import hamiltonian, independence
 from bayeslm.inference.diagnostics import convergence, judge
 from bayeslm.inference.laplace import approximate
-from bayeslm.inference.run import Effort, ProgressBar, Request, Run
+from bayeslm.inference.progress import ProgressBar
+from bayeslm.inference.run import Effort, Request, Run
 from bayeslm.inference.tails import shorten_tails
 from bayeslm.numerics import fork
 from bayeslm.numerics.threads import use_cores

@@ -16,7 +16,7 @@ import xarray as xr
 import bayeslm as bl
 from bayeslm import storage
 from bayeslm.families import Poisson
-from bayeslm.inference.routes import Sample
+from bayeslm.inference.sample import Sample
 from bayeslm.terms import coefficients
 from tests import saved_fits
 

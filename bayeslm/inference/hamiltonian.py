@@ -123,6 +123,8 @@ def _walkers_per_chain(target: Target, request: Request, warmup: int) -> int:
 class Sampler:
     """Asked for more thinning and nothing else, it carries on from where it stopped."""
 
+    _ensemble: _Ensemble
+
     def __init__(self, target: Target, modes: list[Approximation], request: Request) -> None:
         self.target, self.modes, self.request = target, modes, request
         self._effort: Effort | None = None

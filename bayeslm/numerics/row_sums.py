@@ -111,7 +111,7 @@ class RowSum(ABC):
             for rows in (slice(first, first + step) for first in range(0, len(counts), step))
         ]
         self.draws = max(16, BLOCK_ELEMENTS // (len(parts) * min(step, len(counts))))
-        entries = 0 if sparse is None else sum(own[-1].nnz for own in parts)
+        entries = 0 if sparse is None else sum(own[-1].size for own in parts)
         self.cost = len(counts) * (12 * len(parts) + self.dense_width / 8) + 2 * entries
 
     def evaluate(self, vectors: np.ndarray, gradient: bool) -> np.ndarray:

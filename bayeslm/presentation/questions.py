@@ -11,7 +11,7 @@ from bayeslm.errors import BayesLMError
 from bayeslm.expressions import shorten, suggest
 from bayeslm.factory.spec import Spec
 from bayeslm.inference.diagnostics import Diagnostics
-from bayeslm.inference.routes import Sample
+from bayeslm.inference.sample import Sample
 from bayeslm.intervals import Table
 from bayeslm.numerics.program import on_draws
 

@@ -13,8 +13,9 @@ from bayeslm.conjugate import closed_form
 from bayeslm.errors import BayesLMError
 from bayeslm.expressions import FUNCTIONS, evaluate, suggest
 from bayeslm.factory.spec import Spec
+from bayeslm.inference.arguments import as_seed
 from bayeslm.inference.diagnostics import Diagnostics
-from bayeslm.inference.routes import Sample, as_seed
+from bayeslm.inference.sample import Sample
 from bayeslm.intervals import Table, check_interval, credible
 from bayeslm.priors.parameters import variable_name
 from bayeslm.results.prediction import Prediction

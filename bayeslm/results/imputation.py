@@ -11,7 +11,7 @@ from bayeslm import limits
 from bayeslm.errors import BayesLMError
 from bayeslm.families.covariance.repeated import RepeatedLikelihood
 from bayeslm.formula import display, level_label
-from bayeslm.inference.routes import as_seed, whole_number
+from bayeslm.inference.arguments import as_seed, whole_number
 from bayeslm.intervals import Table, check_interval
 from bayeslm.results.attendance import AttendanceMethods
 from bayeslm.results.blocks import take_draws

@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 from bayeslm.errors import BayesLMError
 from bayeslm.expressions import suggest
 from bayeslm.formula.syntax import display
-from bayeslm.inference.routes import as_seed, whole_number
+from bayeslm.inference.arguments import as_seed, whole_number
 from bayeslm.intervals import Table, check_interval, credible, mean_and_interval
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.program import on_draws

@@ -8,7 +8,7 @@ import pandas as pd
 from bayeslm.errors import BayesLMError
 from bayeslm.families.adjustable import special_factor
 from bayeslm.families.cox import CoxLikelihood, read_spells
-from bayeslm.inference.routes import as_seed
+from bayeslm.inference.arguments import as_seed
 from bayeslm.intervals import Table, check_interval, credible, describe
 from bayeslm.priors.parameters import Values
 from bayeslm.priors.scale import moments

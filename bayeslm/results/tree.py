@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from bayeslm.factory.textbook import response_name
-from bayeslm.inference.routes import Sample
+from bayeslm.inference.sample import Sample
 from bayeslm.priors.parameters import variable_name
 
 

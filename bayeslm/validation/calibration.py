@@ -15,8 +15,9 @@ import pandas as pd
 from bayeslm.errors import BayesLMError
 from bayeslm.factory.recipe import Recipe
 from bayeslm.factory.spec import Spec, Specified
+from bayeslm.inference.arguments import as_seed, whole_number
 from bayeslm.inference.diagnostics import Diagnostics
-from bayeslm.inference.routes import as_seed, sample_posterior, whole_number
+from bayeslm.inference.routes import sample_posterior
 from bayeslm.intervals import Table
 from bayeslm.parallel import Failure, run_many
 from bayeslm.priors.parameters import Values

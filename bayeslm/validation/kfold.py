@@ -8,7 +8,8 @@ import pandas as pd
 
 from bayeslm.errors import BayesLMError
 from bayeslm.families.cox import CoxLikelihood
-from bayeslm.inference.routes import Sample, as_seed, whole_number
+from bayeslm.inference.arguments import as_seed, whole_number
+from bayeslm.inference.sample import Sample
 from bayeslm.parallel import Failure
 from bayeslm.validation.leave_one_out import affordable_draws
 from bayeslm.validation.pointwise import Pointwise

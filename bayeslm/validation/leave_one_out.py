@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from bayeslm.errors import BayesLMError
+from bayeslm.inference.arguments import whole_number
 from bayeslm.inference.diagnostics import HARMLESS_WEIGHT, PARETO_K_LIMIT
-from bayeslm.inference.routes import Sample, whole_number
+from bayeslm.inference.sample import Sample
 from bayeslm.parallel import Failure
 from bayeslm.priors.parameters import Values
 from bayeslm.results.blocks import take_draws

@@ -10,7 +10,8 @@ from bayeslm.factory.recipe import Recipe
 from bayeslm.factory.spec import Spec
 from bayeslm.families.cox import CoxLikelihood
 from bayeslm.families.losses import LossLikelihood
-from bayeslm.inference.routes import Sample, sample_posterior
+from bayeslm.inference.routes import sample_posterior
+from bayeslm.inference.sample import Sample
 from bayeslm.parallel import Outcomes, run_many
 from bayeslm.results.prediction import Prediction
 from bayeslm.validation.pointwise import Pointwise

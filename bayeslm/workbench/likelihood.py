@@ -5,7 +5,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from bayeslm.families.base import CorrelatedLikelihood
-from bayeslm.inference.routes import Sample
+from bayeslm.inference.sample import Sample
 from bayeslm.numerics.matrices import block_gram, dense, multiply
 from bayeslm.numerics.predictor import Predictor
 from bayeslm.numerics.program import on_draws

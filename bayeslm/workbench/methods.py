@@ -15,7 +15,8 @@ from bayeslm.conjugate import closed_form
 from bayeslm.errors import BayesLMError, BayesLMWarning, ConvergenceWarning
 from bayeslm.factory.recipe import Recipe
 from bayeslm.factory.spec import Spec
-from bayeslm.inference.routes import as_seed, sample_posterior
+from bayeslm.inference.arguments import as_seed
+from bayeslm.inference.routes import sample_posterior
 from bayeslm.intervals import Table, check_interval, credible
 from bayeslm.parallel import Failure, run_many
 from bayeslm.priors.book import GivenPriors

@@ -9,7 +9,7 @@ from arviz_stats.base import array_stats
 
 from bayeslm.expressions import listed
 from bayeslm.inference.diagnostics import PARETO_K_LIMIT
-from bayeslm.inference.routes import Sample
+from bayeslm.inference.sample import Sample
 from bayeslm.intervals import Table
 from bayeslm.numerics.threads import use_cores
 from bayeslm.workbench.importance import Weights

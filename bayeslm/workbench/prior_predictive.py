@@ -8,8 +8,9 @@ import xarray as xr
 
 from bayeslm.errors import BayesLMError
 from bayeslm.factory.spec import Spec, Specified
+from bayeslm.inference.arguments import as_seed, whole_number
 from bayeslm.inference.diagnostics import Diagnostics
-from bayeslm.inference.routes import Sample, as_seed, whole_number
+from bayeslm.inference.sample import Sample
 from bayeslm.intervals import Table, check_interval, credible, quantiles
 from bayeslm.priors.prior import Prior
 from bayeslm.results.marginal import MarginalMethods

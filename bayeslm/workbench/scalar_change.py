@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from bayeslm.conjugate.marginals import bounds
 from bayeslm.errors import BayesLMError
-from bayeslm.inference.routes import as_seed, whole_number
+from bayeslm.inference.arguments import as_seed, whole_number
 from bayeslm.intervals import Table, check_interval
 from bayeslm.workbench.distributions import Empirical
 from bayeslm.workbench.maps import Map, as_numbers

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayeslm.factory.spec import Spec
 from bayeslm.inference.diagnostics import ESS_NEEDED, R_HAT_LIMIT, Diagnostics, convergence
-from bayeslm.inference.routes import Sample
+from bayeslm.inference.sample import Sample
 from bayeslm.priors.parameters import Values
 from bayeslm.priors.prior import CONTINUOUS, Prior
 from bayeslm.results.blocks import take_draws

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from scipy.special import expit, gammaln, xlogy
 
 from bayeslm.errors import BayesLMError
-from bayeslm.inference.routes import as_seed, whole_number
+from bayeslm.inference.arguments import as_seed, whole_number
 from bayeslm.intervals import check_interval, describe
 from bayeslm.workbench.maps import Map, as_numbers
 
