@@ -95,10 +95,7 @@ class HuberizedHinge(Hinge):
 
 
 class MarginLikelihood(LossLikelihood):
-    """`gain` is t, and `classes` holds the two labels as the data have them, the negative one first.
-
-    `rare` is the position of the label with the fewer rows.
-    """
+    """`gain` is t, and `classes` holds the two labels as the data have them, the negative one first."""
 
     family: Hinge
 
@@ -121,19 +118,23 @@ class MarginLikelihood(LossLikelihood):
             self.classes = np.array([False, True])
         self.observed = factor.codes[None].astype(float)
         self.target, self.gain = np.ones(len(frame)), 2.0 * factor.codes - 1
-        self.rare = int(self.weights @ self.gain < 0)
         self.scales = [Scale(0.0 - float(np.average(data.offset, weights=self.weights)), 1.0, "odds")]
         self._begin(data.offset)
 
     def losses(self, frame: Frame, eta: np.ndarray, scale: float | None) -> np.ndarray:
         return self.family.rho(1 - (2 * frame.factor(self.family.response(self.formula)).codes - 1) * eta)
 
+    @property
+    def _is_rare(self) -> np.ndarray:
+        """Whether each row is of the smaller class."""
+        return self.gain == (1 if self.weights @ self.gain < 0 else -1)
+
     def _is_constant(self, eta: np.ndarray) -> bool:
         """Whether the minimum is the constant classifier, which puts every row of the commoner class on its margin.
 
         The hinge is linear along any way out of it, so another minimum has a rare row on its own margin or beyond.
         """
-        return self.family.has_kink and bool((self.gain * eta)[self.observed[0] == self.rare].max() < 0)
+        return self.family.has_kink and bool((self.gain * eta)[self._is_rare].max() < 0)
 
     def tied_rows(self, eta: np.ndarray, near: np.ndarray) -> np.ndarray:
         return near & self._is_constant(eta)
@@ -141,10 +142,11 @@ class MarginLikelihood(LossLikelihood):
     def sandwich(self, fit: Reference) -> Sandwich:
         # The constant classifier is a corner, where no sandwich holds. That matters once the rows pin it down.
         if self._is_constant(fit.eta) and self.tuning.blur < PINNED:
-            share = np.average(self.observed[0] == self.rare, weights=self.weights)
+            share = np.average(self._is_rare, weights=self.weights)
+            rare, common = self.labels if self.gain[self._is_rare][0] < 0 else reversed(self.labels)
             raise BayesLMError(
-                f"Only {share:.1%} of {self.formula.response.text} is {self.labels[self.rare]}, and the hinge loss is "
-                f"least when every row is classed as {self.labels[1 - self.rare]}, whatever the predictors say. "
+                f"Only {share:.1%} of {self.formula.response.text} is {rare}, and the hinge loss is "
+                f"least when every row is classed as {common}, whatever the predictors say. "
                 "Use family='huberized_hinge' or 'bernoulli', which can rank the rows of a rare class."
             )
         return super().sandwich(fit)

@@ -3,6 +3,7 @@
 A loss with curvature H whose score has variance J gives a posterior of variance H^-1, where its minimum varies by
 H^-1 J H^-1. A learning rate makes the two agree on average. Then the loss is stretched about its minimum until they
 agree in every direction that the data determine (Chandler and Bate, 2007). The priors are left as they were stated.
+A partial likelihood has J = H if its model holds, so by default it is stretched only where J is clearly the larger.
 """
 
 import numpy as np
@@ -60,12 +61,10 @@ def _adjustment(fit: PointFit, score: np.ndarray) -> Adjustment | None:
     directions, readings = directions @ (whitening @ axes), curved @ (whitening @ axes)
 
     if likelihood.may_widen:
-        excess = variances - 1
-        credit = np.interp(excess / _noise(fit, readings), [DOUBTED, BELIEVED], [0, 1])
-        kept = credit > 0
-        if not kept.any() or fit.curvature.information.sum() < FEWEST_EVENTS * len(variances):
+        variances = 1 + _clear_excess(variances - 1, readings, fit.curvature.information)
+        if not (wider := variances > 1).any():
             return None
-        directions, readings, variances = directions[:, kept], readings[:, kept], (1 + credit * excess)[kept]
+        directions, readings, variances = directions[:, wider], readings[:, wider], variances[wider]
     # The variance is itself an estimate, for which Student's t allows.
     allowance = (stdtrit(max(freedom, 2), 0.975) / ndtri(0.975)) ** 2
     widths = np.sqrt(np.maximum(allowance * variances, LEAST_VARIANCE))
@@ -74,14 +73,17 @@ def _adjustment(fit: PointFit, score: np.ndarray) -> Adjustment | None:
     return Adjustment(directions * (1 / widths - 1), readings, anchor, widths)
 
 
-def _noise(fit: PointFit, readings: np.ndarray) -> np.ndarray:
-    """About how far chance moves each of the sandwich's variances from 1, where the model holds.
+def _clear_excess(excess: np.ndarray, readings: np.ndarray, events: np.ndarray) -> np.ndarray:
+    """The part of each direction's excess variance that chance would not give under a partial likelihood.
 
-    A row's information is its expected events. Each direction adds 1 / events to the noise's variance in all of
-    them, and one that rests on a few events has a large fourth moment of its own.
+    `events` are each row's expected ones. Where the model holds, each direction adds about 1 / events to the
+    variance of every excess, and one that rests on a few events has a large fourth moment of its own.
     """
-    events = np.maximum(fit.curvature.information, 1e-300)
-    return np.sqrt(readings.shape[1] / events.sum() + events @ (readings / events[:, None]) ** 4)
+    events = np.maximum(events, 1e-300)
+    if events.sum() < FEWEST_EVENTS * len(excess):
+        return np.zeros(len(excess))
+    noise = np.sqrt(len(excess) / events.sum() + events @ (readings / events[:, None]) ** 4)
+    return excess * np.interp(excess / noise, [DOUBTED, BELIEVED], [0, 1])
 
 
 def _by_cluster(fit: PointFit, parts: Sandwich, expected: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The baseline hazard of a Cox model, and the test that hazards are proportional."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -52,9 +53,9 @@ def time_scale(sets: RiskSets, transform: str) -> np.ndarray:
         return sets.times if transform == "identity" else np.log(sets.times)
     spells, (times, which) = sets.spells, np.unique(sets.times, return_inverse=True)
 
-    def before(ends: np.ndarray, side: str = "left") -> np.ndarray:
+    def before(ends: np.ndarray, side: Literal["left", "right"] = "left") -> np.ndarray:
         order = np.argsort(ends)
-        return np.append(0, np.cumsum(spells.weights[order]))[ends[order].searchsorted(times, side)]  # type: ignore[call-overload]
+        return np.append(0, np.cumsum(spells.weights[order]))[ends[order].searchsorted(times, side)]
 
     if transform == "rank":
         return (before(spells.stop) + before(spells.stop, "right") + 1)[which] / 2

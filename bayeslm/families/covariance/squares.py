@@ -116,9 +116,8 @@ class _Squares(BatchedOp):
             return np.asarray(sum(rows.mT @ rows for rows in projections))
         both = arrays[1] + arrays[1].mT
         pairs = zip(spans, projections, strict=True)
-        return np.concatenate([(rows @ both).swapaxes(0, 1) @ self.blocks[span].mT for span, rows in pairs]).swapaxes(
-            0, 1
-        )
+        by_block = [(rows @ both).swapaxes(0, 1) @ self.blocks[span].mT for span, rows in pairs]
+        return np.concatenate(by_block).swapaxes(0, 1)
 
     def pullback(self, inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list[TensorVariable]:
         if len(inputs) > 1:

@@ -46,12 +46,8 @@ def gaussian_process(special: Special, site: Site) -> list[Term]:
         return [Markov(covariance, plan, exact)]
     kind = Hilbert if Hilbert.suits(covariance) else Inducing
     if method == "auto":
-        small = EXACT_GAUSSIAN if site.is_gaussian else EXACT_OTHER
-        # A rough kernel, or one of several inputs, needs nearly as many basis functions as there are inputs.
-        small *= 2 if len(layout.inputs) > 1 or any(kernel.is_rough for kernel in covariance.kernels) else 1
-        small = MOST_EXACT // 2 if covariance.learns_period else small
-        needed = plan.get("count", 24) * (len(layout.labels) if kind is Hilbert else 1)
-        method = "exact" if distinct <= min(max(small, needed), MOST_EXACT) else "basis"
+        functions = plan.get("count", 24) * (len(layout.labels) if kind is Hilbert else 1)
+        method = "exact" if distinct <= _exact_up_to(covariance, functions) else "basis"
     if method == "basis" and covariance.learns_period:
         raise BayesLMError(
             f"{layout.text} would use a basis, which cannot follow an unknown period. State the period, as in "
@@ -62,6 +58,17 @@ def gaussian_process(special: Special, site: Site) -> list[Term]:
     if not all(isinstance(kernel, Linear) for kernel in covariance.kernels):
         _refuse_interpolation(layout)
     return [Exact(covariance)]
+
+
+def _exact_up_to(covariance: Covariance, functions: int) -> int:
+    """The most distinct inputs at which the exact process is preferred to a basis of this many functions."""
+    layout = covariance.layout
+    small = EXACT_GAUSSIAN if layout.site.is_gaussian else EXACT_OTHER
+    if covariance.learns_period:  # which no basis can follow
+        small = MOST_EXACT // 2
+    elif len(layout.inputs) > 1 or any(kernel.is_rough for kernel in covariance.kernels):
+        small *= 2  # these need nearly as many basis functions as there are inputs
+    return min(max(small, functions), MOST_EXACT)
 
 
 def _refuse_interpolation(layout: Layout) -> None:

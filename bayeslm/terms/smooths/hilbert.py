@@ -63,10 +63,10 @@ class Hilbert(Approximation):
     def factor(self, symbols: Symbols) -> TensorVariable:
         variances = 2 / self.interval * pt.square(symbols[self.covariance.amplitude])
         # The floor keeps the root's slope finite, and arithmetic clear of slow subnormal numbers.
+        floor = np.log(self.interval) - 80
         parts = [
             variances[position] * pt.exp(pt.maximum(kernel.log_spectral_density(symbols, self.frequencies), floor))
             for position, kernel in enumerate(self.kernels)
-            for floor in [np.log(self.interval) - 80]
         ]
         return pt.sqrt(pt.add(*parts))[np.arange(self.levels) % self.count][None, None, :]
 

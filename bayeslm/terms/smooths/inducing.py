@@ -97,15 +97,14 @@ class Inducing(Approximation, AtNodes):
         columns = self._interpolation(points)[0]
 
         def error(symbols: Symbols) -> list[TensorVariable]:
-            cross = covariance.matrix(symbols, self.nodes) @ columns.T - 2 * covariance.matrix(
-                symbols, self.nodes, points
-            )
-            return [(covariance.diagonal(symbols, points) + (columns.T * cross).sum(axis=0)).mean()]
+            """The variance of f(x) - c' f(nodes) is k(x, x) - 2 c' k(nodes, x) + c' K c."""
+            among, between = covariance.matrix(symbols, self.nodes), covariance.matrix(symbols, self.nodes, points)
+            rest = (columns.T * (among @ columns.T - 2 * between)).sum(axis=0)
+            return [(covariance.diagonal(symbols, points) + rest).mean()]
 
         draws = spaced(len(values[self.key]), 64)
-        return float(
-            covariance.evaluate(error, {each.key: values[each.key][draws] for each in self.parameters})[0].mean()
-        )
+        few = {each.key: values[each.key][draws] for each in self.parameters}
+        return float(covariance.evaluate(error, few)[0].mean())
 
     def _pilot(self, values: Values, shrink: float) -> dict[str, np.ndarray]:
         """The posterior's medians, with short length scales: a basis for those also serves longer ones."""
