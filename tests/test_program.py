@@ -10,6 +10,7 @@ from pytensor.compile.mode import Mode
 from bayeslm.numerics import linalg
 from bayeslm.numerics.matrices import multiply
 from bayeslm.numerics.program import Program, on_draws
+from bayeslm.numerics.stacks import times
 from bayeslm.numerics.threads import use_cores
 
 MATRIX = np.random.default_rng(0).normal(size=(7, 5))
@@ -83,3 +84,21 @@ def test_chunks_and_threads_change_nothing():
     with use_cores(2):
         assert np.array_equal(program(points)[0], alone)
     np.testing.assert_allclose(alone, 5000 * np.tanh(points @ MATRIX.T).sum(axis=1))
+
+
+@pytest.mark.parametrize("inner", [1, 3])
+@pytest.mark.parametrize("stacks", [(5, 5), (1, 5), (5, 1), (1, 1)])
+def test_products_of_stacks_match_broadcasting(inner, stacks):
+    rng = np.random.default_rng(0)
+    values = {"left": rng.normal(size=(6, 2, inner, stacks[0])), "right": rng.normal(size=(6, inner, 4, stacks[1]))}
+
+    def with_gradients(product):
+        def graph(symbols):
+            result = product(*symbols.values())
+            return [result, *pytensor.grad(pt.sin(result).sum(), list(symbols.values()))]
+
+        return on_draws(graph, values)
+
+    expected = with_gradients(lambda left, right: (left[:, :, None, :] * right[None]).sum(axis=1))
+    for found, wanted in zip(with_gradients(times), expected, strict=True):
+        np.testing.assert_allclose(found, wanted)

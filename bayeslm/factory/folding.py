@@ -18,12 +18,13 @@ import scipy.sparse as sp
 from pytensor.tensor import TensorVariable
 
 from bayeslm.factory.conditional import Conditional, Draw, Products, level_conditional, named_weights
-from bayeslm.factory.levels import Blocks, apply
+from bayeslm.factory.levels import Blocks
 from bayeslm.factory.tiers import NESTED_SIZE, Tiers, by_factor, joined_basis, size_of
 from bayeslm.families.covariance import squares
 from bayeslm.families.covariance.layout import first_alike, leading_rows
 from bayeslm.families.covariance.likelihood import SubjectLikelihood
 from bayeslm.numerics.matrices import Matrix, dense, multiply
+from bayeslm.numerics.stacks import apply
 from bayeslm.priors.parameters import Symbols
 from bayeslm.terms.base import Latent
 

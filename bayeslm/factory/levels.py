@@ -14,23 +14,10 @@ import scipy.sparse as sp
 from pytensor.tensor import TensorVariable
 
 from bayeslm.numerics.matrices import Matrix, dense, multiply
+from bayeslm.numerics.stacks import apply, times, transposed
 
 # The most entries in the table that turns the blocks' covariances into the Schur complement.
 TABLE_ENTRIES = 2 * 10**7
-
-
-def _times(left: Any, right: Any) -> TensorVariable:
-    """Matrix products of (a, b, levels) and (b, c, levels)."""
-    return (left[:, :, None, :] * right[None]).sum(axis=1)
-
-
-def apply(matrices: Any, vectors: Any) -> TensorVariable:
-    """Products of matrices (a, b, levels) and vectors (b, levels)."""
-    return (matrices * vectors[None]).sum(axis=1)
-
-
-def _transposed(matrices: TensorVariable) -> TensorVariable:
-    return matrices.transpose(1, 0, 2)
 
 
 def _inverse_cholesky(matrices: TensorVariable, width: int) -> tuple[TensorVariable, TensorVariable]:
@@ -82,10 +69,10 @@ class LevelConditional:
     def __init__(self, blocks: Blocks, factor: TensorVariable, precision: Any, width: int | None = None) -> None:
         self.blocks = blocks
         self.width, self.levels = width or len(blocks.patterns), len(blocks.codes)
-        matrices = _times(_transposed(factor) * precision, _times(blocks.patterns, factor))
+        matrices = times(transposed(factor) * precision, times(blocks.patterns, factor))
         inverse, logs = _inverse_cholesky(matrices + np.eye(self.width)[:, :, None], self.width)
         self.log_determinant = (logs * np.bincount(blocks.codes)).sum()
-        self.pattern_root = _times(inverse, _transposed(factor))
+        self.pattern_root = times(inverse, transposed(factor))
         self._inverse, self._root = inverse[:, :, blocks.codes], self.pattern_root[:, :, blocks.codes]
 
     def whiten(self, products: Any) -> TensorVariable:
@@ -94,15 +81,15 @@ class LevelConditional:
 
     def weights(self, whitened: TensorVariable) -> TensorVariable:
         """Lambda L_j^-T h_j: the conditional mean if h is `whiten(c)`, and a draw if standard normals are added."""
-        return apply(_transposed(self._root), whitened)
+        return apply(transposed(self._root), whitened)
 
     def standard(self, whitened: TensorVariable) -> TensorVariable:
         """The v_j that go with `weights`."""
-        return apply(_transposed(self._inverse), whitened)
+        return apply(transposed(self._inverse), whitened)
 
     def whitened_columns(self, coupling: Any) -> TensorVariable:
         """`whiten` for each of several columns: from (width, columns, levels) to (columns, width * levels)."""
-        whitened = _times(self._root, coupling).transpose(1, 0, 2)
+        whitened = times(self._root, coupling).transpose(1, 0, 2)
         return whitened.reshape((-1, self.width * self.levels))
 
     def explained(self, left: Matrix, right: Matrix, nested_levels: int | None = None) -> TensorVariable:
@@ -121,7 +108,7 @@ class LevelConditional:
             whitened = self.whitened_columns(dense(left).reshape(self.width, self.levels, -1).transpose(0, 2, 1))
             return whitened @ whitened.T
         table = sp.hstack([self._table(a, b, shape) for a in sides[0] for b in sides[1]], format="csr")
-        covariance = _times(_transposed(self.pattern_root), self.pattern_root)
+        covariance = times(transposed(self.pattern_root), self.pattern_root)
         return multiply(table, covariance.flatten()).reshape(shape)
 
     def _by_effect(self, coupling: Matrix) -> list[sp.csr_array]:
