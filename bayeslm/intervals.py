@@ -168,7 +168,7 @@ def to_width(value: float, width: float) -> str:
 def check_interval(prob: float, interval: str = "eti") -> None:
     if not (isinstance(prob, Real) and 0 < prob < 1):
         raise BayesLMError(f"prob must lie between 0 and 1, as in prob=0.95, not {prob!r}.")
-    if interval not in KINDS:
+    if not (isinstance(interval, str) and interval in KINDS):
         raise BayesLMError(f"interval must be 'eti' (equal-tailed) or 'hdi' (highest-density), not {interval!r}.")
 
 

@@ -96,3 +96,10 @@ def test_a_comparison_explains_every_column(counts, data):
     table = bl.compare({"mixed": counts, "pooled": bl.fit("y ~ x", data, "poisson", seed=1)}, refits=0)
     explained = {name for note in table.notes for name in note.partition(": ")[0].split(", ")}
     assert {*table.columns} - explained == {"rank"}
+
+
+def test_rows_without_their_group_are_told_the_ways_out(counts, data):
+    with pytest.raises(bl.BayesLMError, match=r"level of g .* groups='zero'"):
+        counts.predict(data.drop(columns="g"))
+    with pytest.raises(bl.BayesLMError, match="groups must be one of"):
+        counts.predict(data, groups=data.g)

@@ -75,6 +75,14 @@ def test_the_classes_of_a_multinomial_model_share_one(data):
     np.testing.assert_allclose(table["mean"].groupby("sex").sum(), 1)
 
 
+def test_values_that_differ_only_by_rounding_keep_their_own_rows(data):
+    doses = data.assign(dose=data.week.map({2: 0.3, 4: 0.1 + 0.2, 12: 0.5}))
+    fit = bl.fit("y ~ dose", doses, seed=1)
+    assert fit.means("dose").index.tolist() == ["0.3", "0.30000000000000004", "0.5"]
+    slope = float(fit.draws("dose").mean())
+    np.testing.assert_allclose(fit.contrast("dose", reference=0.1 + 0.2)["mean"], [0, 0.2 * slope], atol=1e-12)
+
+
 def test_a_smooth_by_group_is_evaluated_at_the_mean(data):
     fit = bl.fit("y ~ sex + s(age, by=sex)", data, seed=1)
     rows = pd.DataFrame({"sex": ["f", "m"], "age": data.age.mean()})
@@ -90,6 +98,9 @@ def test_a_smooth_by_group_is_evaluated_at_the_mean(data):
         ("arm", {"reference": "none"}, "no level 'none'"),
         ("arm", {"at": {"sex": "x"}}, "no level 'x'"),
         ("arm", {"at": {"age": "old"}}, "age"),
+        ("arm", {"at": {"age": np.nan}}, "at must give age"),
+        ("arm", {"at": {"age": [[30, 40]]}}, "at must give age"),
+        ("arm", {"interval": ["hdi"]}, "interval must be"),
         ("arm", {"weights": "cells"}, "'equal' or 'proportional'"),
         ("arm", {"scales": "linear"}, "Unknown option"),
     ],

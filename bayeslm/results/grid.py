@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from pandas.api.types import is_list_like
 
 from bayeslm import limits
 from bayeslm.errors import BayesLMError
-from bayeslm.expressions import names_in, quote_name, suggest
+from bayeslm.expressions import names_in, quote_name, shorten, suggest
 from bayeslm.factory.spec import Spec
 from bayeslm.formula import Terms, level_label
 from bayeslm.terms.smooths import SMOOTHS
@@ -58,7 +59,7 @@ class Grid:
         self._chosen = {self._variable(name): values for name, values in (at or {}).items()}
         others = [name for name in self._variables if name not in self.names]
         values = {name: self._values(name) for name in (*self.names, *others)}
-        self._levels = [[_label(value) for value in values[name]] for name in self.names]
+        self._levels = [_labels(values[name]) for name in self.names]
         averaged = [name for name in others if len(values[name]) > 1]
         cells = math.prod(map(len, self._levels))
         codes, shares = (self._equal if weights == "equal" else self._proportional)(averaged, values, cells)
@@ -84,7 +85,8 @@ class Grid:
     def differences(self, reference: Any = None) -> Combinations:
         """Each level of the factor less the reference level, by default the first, within each level of `by`."""
         *outer, levels = self._levels
-        name, base = self.names[-1], levels[0] if reference is None else _label(reference)
+        name, base = self.names[-1], levels[0] if reference is None else level_label(reference)
+        base = base if base in levels else _label(reference)
         if base not in levels:
             raise BayesLMError(f"{name} has no level {base!r}. {suggest(base, levels)}")
         if len(levels) < 2:
@@ -122,16 +124,16 @@ class Grid:
 
     def _given(self, name: str) -> list[Any]:
         given = self._chosen[name]
-        values = list(dict.fromkeys(given)) if pd.api.types.is_list_like(given) else [given]
-        if not values:
-            raise BayesLMError(f"at gives no value of {name}.")
+        values = {level_label(value): value for value in (given if is_list_like(given) else [given])}
+        if not values or any(is_list_like(value) or pd.isna(value) for value in values.values()):
+            raise BayesLMError(f"at must give {name} a value or a list of values, not {shorten(repr(given))}.")
         if name not in self._factors:
-            return values
+            return list(values.values())
         known = {level_label(value): value for value in self._factors[name]}
-        for label in map(level_label, values):
+        for label in values:
             if label not in known:
                 raise BayesLMError(f"{name} has no level {label!r}. {suggest(label, known)}")
-        return [known[level_label(value)] for value in values]
+        return [known[label] for label in values]
 
     def _equal(self, names: list[str], values: dict[str, list[Any]], cells: int) -> tuple[np.ndarray, np.ndarray]:
         """Each combination of the averaged columns, as positions in their `values`, and its weight."""
@@ -172,6 +174,12 @@ def grid_variables(spec: Spec) -> tuple[list[str], dict[str, tuple[Any, ...]]]:
 
 def _label(value: Any, digits: int = 12) -> str:
     return f"{value:.{digits}g}" if isinstance(value, float) and value % 1 else level_label(value)
+
+
+def _labels(values: Sequence[Any]) -> list[str]:
+    """Short labels, unless two values would share one, as 0.3 and 0.1 + 0.2 do."""
+    short = list(map(_label, values))
+    return short if len(set(short)) == len(short) else list(map(level_label, values))
 
 
 def _check_size(rows: int) -> None:

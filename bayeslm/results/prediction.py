@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 
 from bayeslm.errors import BayesLMError
+from bayeslm.expressions import shorten
 from bayeslm.factory.spec import Spec
 from bayeslm.families.covariance.repeated import RepeatedLikelihood
 from bayeslm.formula import Frame
@@ -30,10 +31,13 @@ class Prediction:
 
     def __init__(self, spec: Spec, values: Values, data: Any, kind: str, groups: Any, seed: int) -> None:
         for name, value, allowed in (("kind", kind, KINDS), ("groups", groups, GROUPS)):
-            if value not in allowed:
-                raise BayesLMError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+            if not (isinstance(value, str) and value in allowed):
+                choices = ", ".join(map(repr, allowed))
+                raise BayesLMError(f"{name} must be one of {choices}, not {shorten(repr(value))}.")
         self.spec, self.values, self.kind = spec, values, kind
         self.frame = spec.frame if data is None else spec.frame.new(data)
+        if groups == "fitted":
+            _require_groups(spec, self.frame)
         self.population = Population(groups, seed)
         self.size = len(values["coef"])
         self.outcomes: Sequence[str] = spec.likelihood.predictors if kind == "linear" else spec.likelihood.outcomes
@@ -132,6 +136,15 @@ class Prediction:
         factors = max(groups, key=lambda term: term.levels).spec.factors
         order = np.argsort(self.frame.factor(*factors, unseen="extend").codes[rows], kind="stable")
         return rows[order], np.argsort(order)[places]
+
+
+def _require_groups(spec: Spec, frame: Frame) -> None:
+    for group in spec.formula.groups:
+        if not all(map(frame.has, group.factors)):
+            raise BayesLMError(
+                f"The new data do not say which level of {group.name} each row is from. Add that, or predict with "
+                "groups='zero' for a typical level or groups='average' for the mean over levels."
+            )
 
 
 def _normal_nodes(dimensions: int, spread: float) -> tuple[np.ndarray, np.ndarray]:
