@@ -223,3 +223,10 @@ def test_a_forked_job_that_fails_is_done_again(fate):
         (first, here), (second, there) = fork.run_both(job, work=np.inf)
     assert (first, second, here) == (0, 1, os.getpid())
     assert (there != here) == (fate == "works")
+
+
+def test_a_response_measured_once_for_each_group_is_refused():
+    rows = np.arange(40)
+    data = {"g": rows // 4, "x": rows, "y": np.random.default_rng(0).normal(size=10)[rows // 4]}
+    with pytest.raises(bl.BayesLMError, match="no noise within a level of g"):
+        bl.fit("y ~ x + (1 | g)", data)

@@ -86,8 +86,15 @@ def test_a_wide_prior_is_truncated_and_printed_so(small):
     assert_means_agree(model.fit(seed=1).summary(), expected["mean"], expected["mcse"])
 
 
-def test_a_rare_indicator_gets_plausible_prior_predictions():
-    data = {"k": np.random.default_rng(0).poisson(3, 400), "rare": np.arange(400) == 0}
+def test_skewed_columns_under_a_log_link_are_not_held_near_zero(dataset):
+    model = bl.model("trips ~ quality + ski + costC + costS", dataset("AER", "RecreationDemand"), "negative_binomial")
+    posterior, classical = model.fit(seed=1).summary(), model.mle().summary(se="observed")
+    assert ((posterior["mean"] - classical["estimate"]).abs() < classical["se"]).all()
+
+
+@pytest.mark.parametrize("values", [[1], [1, 0.5]])
+def test_a_rare_indicator_gets_plausible_prior_predictions(values):
+    data = {"k": np.random.default_rng(0).poisson(3, 400), "rare": np.pad(values, (0, 400 - len(values)))}
     draws = bl.model("k ~ rare", data, "poisson").spec.sample_prior(4000, np.random.default_rng(0))
     assert np.exp(np.quantile(draws["coef"].sum(axis=1), 0.975)) < 1e4
 

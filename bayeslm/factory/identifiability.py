@@ -72,23 +72,6 @@ def _dependence(frame: Frame, coefficients: Coefficients) -> list[str]:
     return [f"{cause}. That part of the result rests on the priors."]
 
 
-def refuse_exact_fit(likelihood: Likelihood, coefficients: Coefficients, offset: np.ndarray) -> None:
-    """Where the fixed effects leave no residuals, the likelihood grows without limit as the noise goes to 0."""
-    design, eta = coefficients.basis, likelihood.noiseless()
-    if eta is None or len(eta) <= design.shape[1] + 1:
-        return
-    wanted, rounding = eta - offset, 1e-13 * np.abs(eta).max() + 1e-11 * np.ptp(eta)
-    for rows in (slice(None, None, max(len(eta) // (4 * design.shape[1] + 20), 1)), slice(None)):  # a few rows first
-        scaled = design[rows] / np.maximum(np.abs(design[rows]).max(axis=0), 1e-300)
-        if np.abs(wanted[rows] - scaled @ np.linalg.lstsq(scaled, wanted[rows])[0]).max() > rounding:
-            return
-    name = likelihood.parameters[0].key
-    raise BayesLMError(
-        "The predictors fit the response exactly, so there is no noise to estimate. Check that the response is not "
-        f"among them, or fix the noise, as in priors={{{name!r}: 1}}."
-    )
-
-
 def escape_direction(design: np.ndarray, signs: np.ndarray) -> np.ndarray | None:
     """Coefficients along which no row's likelihood falls and some rise for ever, if there are any.
 

@@ -105,7 +105,7 @@ class _Ensemble:
         correlation = 1 - np.square(np.diff(visited, axis=0)).mean(axis=(0, 1)) / (2 * variances * max(accepted, 0.5))
         leading = self.target.leading
         # A normal coordinate's correlation after a path of length T is cos(T / sd); aim a little past zero.
-        wanted = 1.6 / np.arccos(np.clip(correlation, -0.9, 0.95))
+        wanted = 1.7 / np.arccos(np.clip(correlation, -0.9, 0.95))
         ratio = np.clip((variances / self.metric.variances) ** 0.4, 0.25, 4.0) if rescale else np.ones(len(variances))
         self.metric = replace(self.metric, scale=self.metric.scale * ratio)
         wanted /= np.maximum(ratio, 1)

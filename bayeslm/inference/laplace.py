@@ -149,6 +149,7 @@ def _climb(
     return start + scale * result.x, heights[0] - result.fun
 
 
+@np.errstate(invalid="ignore")
 def _scales(target: Target, point: np.ndarray) -> np.ndarray:
     """For each leading coordinate alone, the step that lowers the log density by about a half."""
     scale, count = np.ones(target.size), target.leading

@@ -8,7 +8,7 @@ import numpy as np
 from bayeslm.conjugate import closed_form
 from bayeslm.errors import BayesLMError
 from bayeslm.factory.collapsed import build_target
-from bayeslm.factory.identifiability import refuse_exact_fit
+from bayeslm.factory.exact_fit import refuse_exact_fit
 from bayeslm.factory.spec import Spec, specify
 from bayeslm.families.base import Likelihood
 from bayeslm.inference.arguments import as_seed, whole_number
@@ -62,7 +62,7 @@ def _sample(spec: Spec, likelihood: Likelihood, request: Request, method: str, s
     )
     if method in ("auto", "exact") and (solution := closed_form(spec)) is not None:
         return exact(values=solution.sample(total, request.rng))
-    refuse_exact_fit(likelihood, spec.coefficients, spec.offset)
+    refuse_exact_fit(spec)
     build = partial(build_target, spec, likelihood)
     target = build()
     if not target.size and method in ("batch", "nuts"):

@@ -1,0 +1,48 @@
+"""Refuse a response that the effects fit exactly: its likelihood grows without limit as the noise goes to 0."""
+
+import numpy as np
+from scipy.linalg import lstsq
+
+from bayeslm.errors import BayesLMError
+from bayeslm.factory.spec import Spec
+from bayeslm.terms.groups import GroupTerm
+
+
+def refuse_exact_fit(spec: Spec) -> None:
+    if (eta := spec.likelihood.noiseless()) is None:
+        return
+    design, wanted = spec.coefficients.basis, eta - spec.offset
+    rounding, rows = 1e-13 * np.abs(eta).max() + 1e-11 * np.ptp(eta), np.arange(len(eta))
+    remedy = f"fix the noise, as in priors={{{spec.likelihood.parameters[0].key!r}: 1}}"
+    if _is_exact(design, wanted, rounding, rows):
+        raise BayesLMError(
+            "The predictors fit the response exactly, so there is no noise to estimate. Check that the response is "
+            f"not among them, or {remedy}."
+        )
+    for term in spec.terms:
+        if isinstance(term, GroupTerm) and term.spec.terms.intercept:
+            anchors = np.zeros(term.levels, int)
+            anchors[term.codes] = rows  # any one row of each level
+            others = np.flatnonzero(anchors[term.codes] != rows)
+            if _is_exact(design, wanted, rounding, others, anchors[term.codes[others]]):
+                raise BayesLMError(
+                    f"The response has no noise within a level of {term.spec.name}, so {term.text} fits it exactly. "
+                    f"If it was measured once for each level, keep one row of each and remove the term. Or {remedy}."
+                )
+
+
+def _is_exact(
+    design: np.ndarray, wanted: np.ndarray, rounding: float, rows: np.ndarray, less: np.ndarray | None = None
+) -> bool:
+    """Whether the design fits these rows, or their differences from the rows `less`, with rows to spare."""
+    if len(rows) <= design.shape[1] + 1:
+        return False
+    few = slice(None, None, max(len(rows) // (2 * design.shape[1] + 20), 1))  # these settle it for any noisy response
+    for some in (few, slice(None)):
+        x, y = design[rows[some]], wanted[rows[some]]
+        if less is not None:
+            x, y = x - design[less[some]], y - wanted[less[some]]
+        x /= np.maximum(np.abs(x).max(axis=0), 1e-300)
+        if np.abs(y - x @ lstsq(x, y, lapack_driver="gelsy")[0]).max() > rounding:
+            return False
+    return True
