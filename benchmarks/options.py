@@ -48,7 +48,7 @@ def add_peer_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--reference-data",
         type=Path,
-        default=ROOT.parent / "shared" / "reference" / "data",
+        default=ROOT / "build" / "reference",
         metavar="FOLDER",
         help="holds bcva_data.csv",
     )

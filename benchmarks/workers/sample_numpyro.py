@@ -15,10 +15,10 @@ MANY_ROWS = 4000
 
 def sample(job, data, seed):
     model = Regression(job, data)
-    tuning = {key: job[key] for key in ("dense_mass", "target_accept_prob") if key in job}
     stepwise = job.get("stepwise", False)
     # NumPyro pulls the mass matrix towards a variance of 0.001, far above that of a posterior from thousands of rows.
-    tuning["regularize_mass_matrix"] = stepwise or len(data) < MANY_ROWS
+    tuning = {"regularize_mass_matrix": stepwise or len(data) < MANY_ROWS}
+    tuning |= {key: job[key] for key in ("dense_mass", "target_accept_prob", "regularize_mass_matrix") if key in job}
     kernel = NUTS(model, init_strategy=init_to_value(values=model.start), **tuning)
 
     def chain(key):
