@@ -230,3 +230,10 @@ def test_a_response_measured_once_for_each_group_is_refused():
     data = {"g": rows // 4, "x": rows, "y": np.random.default_rng(0).normal(size=10)[rows // 4]}
     with pytest.raises(bl.BayesLMError, match="no noise within a level of g"):
         bl.fit("y ~ x + (1 | g)", data)
+
+
+def test_heavy_tails_on_a_mostly_zero_response_are_refused():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=300), "y": rng.normal(size=300) * (np.arange(300) < 100)}
+    with pytest.raises(bl.BayesLMError, match="the 200 where it is 0"):
+        bl.fit("y ~ x", data, "student_t", seed=1)

@@ -5,7 +5,11 @@ from scipy.linalg import lstsq
 
 from bayeslm.errors import BayesLMError
 from bayeslm.factory.spec import Spec
+from bayeslm.priors.parameters import Values
 from bayeslm.terms.groups import GroupTerm
+
+# A sigma this far below the response's spread is rounding error.
+VANISHED = 1e-10
 
 
 def refuse_exact_fit(spec: Spec) -> None:
@@ -29,6 +33,19 @@ def refuse_exact_fit(spec: Spec) -> None:
                     f"The response has no noise within a level of {term.spec.name}, so {term.text} fits it exactly. "
                     f"If it was measured once for each level, keep one row of each and remove the term. Or {remedy}."
                 )
+
+
+def refuse_vanished_noise(spec: Spec, mode: Values) -> None:
+    """Heavy tails can set the other rows aside, so they need only many rows to be fitted exactly."""
+    eta = spec.likelihood.noiseless()
+    if eta is None or "sigma" not in mode or mode["sigma"].item() > VANISHED * np.median(np.abs(eta - eta.mean())):
+        return
+    values, counts = np.unique(eta, return_counts=True)
+    tied = f", such as the {counts.max():,} where it is {values[counts.argmax()] + 0:g}" if counts.max() > 2 else ""
+    raise BayesLMError(
+        f"The model fits {spec.formula.response.text} exactly in so many rows{tied}, that sigma has no posterior: it "
+        "goes to 0. Model those rows apart, choose another family, or fix the noise, as in priors={'sigma': 1}."
+    )
 
 
 def _is_exact(

@@ -8,7 +8,7 @@ import numpy as np
 from bayeslm.conjugate import closed_form
 from bayeslm.errors import BayesLMError
 from bayeslm.factory.collapsed import build_target
-from bayeslm.factory.exact_fit import refuse_exact_fit
+from bayeslm.factory.exact_fit import refuse_exact_fit, refuse_vanished_noise
 from bayeslm.factory.spec import Spec, specify
 from bayeslm.families.base import Likelihood
 from bayeslm.inference.arguments import as_seed, whole_number
@@ -73,8 +73,10 @@ def _sample(spec: Spec, likelihood: Likelihood, request: Request, method: str, s
         raise BayesLMError("This model and its priors are not conjugate, so it has no exact route. Use method='auto'.")
     request.progress.show("Finding the mode", 0, 1)
     modes = approximate(target, request.rng)
+    best = target.expand(modes[0].mean[None], None)
+    refuse_vanished_noise(spec, best)
     if target.leading and np.abs(modes[0].mean[target.leading :]).max(initial=0) > FAR_FROM_CENTRE:
-        target = build(around=target.expand(modes[0].mean[None], None))
+        target = build(around=best)
         modes = approximate(target, request.rng)
     target, modes = shorten_tails(target, modes)
     return Attempts(spec, target, request, seed).settle(modes, method)
