@@ -9,7 +9,7 @@ from bayeslm.priors.parameters import Values
 from bayeslm.terms.groups import GroupTerm
 
 # A sigma this far below the response's spread is rounding error.
-VANISHED = 1e-10
+VANISHED = 1e-9
 
 
 def refuse_exact_fit(spec: Spec) -> None:
@@ -38,7 +38,7 @@ def refuse_exact_fit(spec: Spec) -> None:
 def refuse_vanished_noise(spec: Spec, mode: Values) -> None:
     """Heavy tails can set the other rows aside, so they need only many rows to be fitted exactly."""
     eta = spec.likelihood.noiseless()
-    if eta is None or "sigma" not in mode or mode["sigma"].item() > VANISHED * np.median(np.abs(eta - eta.mean())):
+    if eta is None or "sigma" not in mode or mode["sigma"].item() > VANISHED * spec.likelihood.parameters[0].start:
         return
     values, counts = np.unique(eta, return_counts=True)
     tied = f", such as the {counts.max():,} where it is {values[counts.argmax()] + 0:g}" if counts.max() > 2 else ""

@@ -73,10 +73,9 @@ def _sample(spec: Spec, likelihood: Likelihood, request: Request, method: str, s
         raise BayesLMError("This model and its priors are not conjugate, so it has no exact route. Use method='auto'.")
     request.progress.show("Finding the mode", 0, 1)
     modes = approximate(target, request.rng)
-    best = target.expand(modes[0].mean[None], None)
-    refuse_vanished_noise(spec, best)
     if target.leading and np.abs(modes[0].mean[target.leading :]).max(initial=0) > FAR_FROM_CENTRE:
-        target = build(around=best)
+        target = build(around=target.expand(modes[0].mean[None], None))
         modes = approximate(target, request.rng)
+    refuse_vanished_noise(spec, target.expand(modes[0].mean[None], None))
     target, modes = shorten_tails(target, modes)
     return Attempts(spec, target, request, seed).settle(modes, method)
