@@ -325,3 +325,9 @@ def test_bad_requests_for_errors_are_refused(mixed):
     ]:
         with pytest.raises(bl.BayesLMError, match=message):
             estimate.summary(**options)
+
+
+def test_heavy_tails_with_no_clear_mode_give_a_clear_error(dataset):
+    model = bl.model("sale.price ~ s(area, k=5) + C(bedrooms)", dataset("DAAG", "houseprices"), "student_t")
+    with pytest.raises(bl.BayesLMError):
+        model.mle()

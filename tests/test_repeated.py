@@ -236,3 +236,11 @@ def test_sampled_group_effects_agree_with_integrated_ones(monkeypatch):
     monkeypatch.setattr(collapsed, "DENSE_LIMIT_GAUSSIAN", 5)
     assert collapsed.build_target(model.spec).size > 20
     assert_means_agree(model.fit(seed=2).summary(), integrated["mean"], integrated["mcse"])
+
+
+@pytest.mark.parametrize("structure", ["cs", "ar1"])
+def test_a_response_that_never_changes_within_a_subject_is_refused(structure):
+    rows = np.arange(40)
+    data = {"id": rows // 4, "visit": rows % 4, "y": np.random.default_rng(0).normal(size=10)[rows // 4]}
+    with pytest.raises(bl.BayesLMError, match="never changes within a level of id"):
+        bl.model(f"y ~ 1 + {structure}(visit | id)", data)

@@ -61,7 +61,7 @@ def _dependence(frame: Frame, coefficients: Coefficients) -> list[str]:
     elif coefficients.width > len(frame):
         cause = f"There are {coefficients.width} coefficients for {len(frame)} rows"
     elif len(involved) == 1:
-        where = " within strata" if np.ptp(columns.matrix[:, involved[0]]) else ""
+        where = " within each risk set" if np.ptp(columns.matrix[:, involved[0]]) else ""
         cause = f"{names} is constant{where}, so the data say nothing of its coefficient"
     else:
         cause = f"The columns {names} are collinear, so the data cannot separate their coefficients"

@@ -7,7 +7,6 @@ from typing import ClassVar
 import numpy as np
 import pytensor.tensor as pt
 import scipy.sparse as sp
-from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
 from bayeslm.errors import BayesLMError
@@ -17,8 +16,7 @@ from bayeslm.families.risk_sets import RiskSets, Spells
 from bayeslm.families.rows import checked
 from bayeslm.formula import Formula, Frame
 from bayeslm.intervals import Table
-from bayeslm.numerics.predictor import Predictor
-from bayeslm.numerics.rules import BatchedOp
+from bayeslm.numerics.predictor import KernelSum, Predictor
 from bayeslm.priors.parameters import Symbols, Values
 from bayeslm.priors.scale import Scale
 
@@ -115,7 +113,7 @@ class CoxLikelihood(Adjustable):
     def unadjusted(self, predictor: Predictor, symbols: Symbols) -> TensorVariable:
         pairs = sorted(zip(predictor.bases, predictor.weights, strict=True), key=lambda pair: sp.issparse(pair[0]))
         kernel = _Kernel(self.risk_sets.spells, self.family.ties == "efron", predictor.offset, [b for b, _ in pairs])
-        return _PartialLikelihood(kernel)(pt.concatenate([np.ones(1), *(weights for _, weights in pairs)]))
+        return KernelSum(kernel)(pt.concatenate([np.ones(1), *(weights for _, weights in pairs)]))
 
     def textbook(self, eta: TensorVariable, symbols: Symbols) -> TensorVariable:
         return self.risk_sets.symbolic_log_likelihood(eta)
@@ -206,19 +204,3 @@ class _Kernel:
             return self.risk_sets.log_likelihood(eta)
         score = self.risk_sets.events[:, None] - self.risk_sets.expected(eta)
         return np.hstack([score.T @ self.dense, *([] if self.sparse is None else [(self.sparse.T @ score).T])])
-
-
-class _PartialLikelihood(BatchedOp):
-    def __init__(self, kernel: _Kernel, gradient: bool = False) -> None:
-        self.kernel, self.gradient, self.cost = kernel, gradient, kernel.cost
-
-    def make_node(self, vector: TensorVariable) -> Apply:
-        return Apply(self, [vector], [vector.type() if self.gradient else pt.dscalar()])
-
-    def batched(self, *arrays: np.ndarray) -> np.ndarray:
-        return self.kernel.evaluate(arrays[0], self.gradient)
-
-    def pullback(self, inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list[TensorVariable]:
-        if self.gradient:
-            raise TypeError("The partial likelihood has first derivatives only")
-        return [cotangents[0] * _PartialLikelihood(self.kernel, gradient=True)(inputs[0])]

@@ -61,9 +61,10 @@ def sample(target: Target, modes: list[Approximation], request: Request, effort:
             request.progress.show("Sampling by NUTS", finished, request.chains * (warmup + draws))
             with suppress(TimeoutError):
                 trace = sampler.wait(timeout=0.1)
-    except KeyboardInterrupt:
-        sampler.cancel()
-        raise
+    finally:
+        if trace is None:  # its thread must not outlive an interruption of any kind
+            with suppress(ValueError):  # after an error of its own it has stopped already
+                sampler.cancel()
 
     def grouped(values: np.ndarray) -> np.ndarray:
         return values.reshape(request.chains, request.draws, effort.thinning, *values.shape[2:])

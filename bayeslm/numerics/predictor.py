@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pytensor.tensor as pt
@@ -46,20 +47,30 @@ class Predictor:
     def _sum(self, rows: Callable[[list[Matrix]], RowSum], parameters: Sequence[TensorVariable] = ()) -> TensorVariable:
         pairs = sorted(zip(self.bases, self.weights, strict=True), key=lambda pair: sp.issparse(pair[0]))
         vectors = [*(weights for _, weights in pairs), *(pt.atleast_1d(value) for value in parameters)]
-        return _Sum(rows([basis for basis, _ in pairs]))(pt.concatenate([pt.zeros(0), *vectors]))
+        return KernelSum(rows([basis for basis, _ in pairs]))(pt.concatenate([pt.zeros(0), *vectors]))
 
 
-class _Sum(BatchedOp):
-    def __init__(self, rows: RowSum, gradient: bool = False) -> None:
-        self.rows, self.gradient, self.cost = rows, gradient, rows.cost
+class Kernel(Protocol):
+    """NumPy code for a sum over rows and its gradient, at each row of `vectors`."""
+
+    cost: float
+
+    def evaluate(self, vectors: np.ndarray, gradient: bool) -> np.ndarray: ...
+
+
+class KernelSum(BatchedOp):
+    """A `Kernel` as an operation on one symbolic vector."""
+
+    def __init__(self, kernel: Kernel, gradient: bool = False) -> None:
+        self.kernel, self.gradient, self.cost = kernel, gradient, kernel.cost
 
     def make_node(self, vector: TensorVariable) -> Apply:
         return Apply(self, [vector], [vector.type() if self.gradient else pt.dscalar()])
 
     def batched(self, *arrays: np.ndarray) -> np.ndarray:
-        return self.rows.evaluate(arrays[0], self.gradient)
+        return self.kernel.evaluate(arrays[0], self.gradient)
 
     def pullback(self, inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list[TensorVariable]:
         if self.gradient:
             raise TypeError("A sum over rows has first derivatives only")
-        return [cotangents[0] * _Sum(self.rows, gradient=True)(inputs[0])]
+        return [cotangents[0] * KernelSum(self.kernel, gradient=True)(inputs[0])]

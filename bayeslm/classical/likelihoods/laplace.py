@@ -92,7 +92,10 @@ class Laplace(Optimum):
     def _with_coefficients(self, rough: Maximum) -> tuple[Objective, Maximum]:
         """Maximise over x and the coefficients, which are scaled by their conditional covariance."""
         problem, layout = self.problem, self._joint.layout
-        mode = self._joint.find(problem.offset, rough.x)
+        try:
+            mode = self._joint.find(problem.offset, rough.x)
+        except np.linalg.LinAlgError:  # heavy tails on few rows
+            raise NoEstimateError.because("the effects have no clear mode", "Simplify the model") from None
         self._center = mode.weights[layout.coefficients]
         self._scale = 10 * np.linalg.cholesky(mode.precision.covariance())
         self._given = Modes(problem, self.surface, self.chart, coefficients=False)

@@ -57,6 +57,8 @@ class SubjectLikelihood(CorrelatedLikelihood):
         unstructured = kind is Unstructured
         if by_visit and not (unstructured and data.book.find("Sigma")):  # an inverse Wishart keeps Sigma definite
             self._refuse_singular(unstructured)
+        if not unstructured:
+            self._refuse_copies(subject)
         design = data.frame.columns(data.formula.fixed).matrix
         residuals = np.concatenate([_least_squares(y - data.offset, design, data.frame.weights) for y in self.observed])
         arms = [
@@ -69,6 +71,17 @@ class SubjectLikelihood(CorrelatedLikelihood):
         squares, counts = (np.bincount(predictor, self.weights * residuals**power) for power in (2, 0))
         self._rough_variance = (squares / counts + [1e-6 * scale.spread**2 for scale in self.scales])[predictor]
         self._inverted: tuple[list[TensorVariable], Inverse] | None = None
+
+    def _refuse_copies(self, subject: str) -> None:
+        """A response that never changes within a subject takes the correlation to 1."""
+        y, codes = self.observed.ravel()[self.present], self.layout.subject
+        own = np.zeros(codes.max() + 1)
+        own[codes] = y
+        if len(y) > len(own) + 3 and np.ptp(y) and (own[codes] == y).all():
+            raise BayesLMError(
+                f"The response never changes within a level of {subject}, so its rows are not repeated measures. "
+                "Keep one row of each, and remove the residual covariance."
+            )
 
     def _refuse_singular(self, unstructured: bool) -> None:
         """A visit that is constant, or follows from the others, makes Sigma singular and the likelihood unbounded."""
