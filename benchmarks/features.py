@@ -64,7 +64,11 @@ FAMILIES = {
         Public("Ecdat", "VietNamI"), "pharvis ~ lnhhexp + age + sex + illness + insurance", "sex", "poisson"
     ),
     "negative_binomial-small": case(
-        Public("AER", "RecreationDemand"), "trips ~ quality + ski + income + costC + costS", "ski", "negative_binomial"
+        Public("AER", "RecreationDemand"),
+        "trips ~ quality + ski + income + costC + costS",
+        "ski",
+        "negative_binomial",
+        new=False,
     ),
     "negative_binomial-large": case(
         Public("AER", "GSS7402"), "kids ~ age + education + siblings + ethnicity", "ethnicity", "negative_binomial"
@@ -119,7 +123,7 @@ FAMILIES = {
 }
 
 TERMS = {
-    "slopes-small": case(rats, "weight ~ Time * Diet + (Time | Rat)", "Diet"),
+    "slopes-small": case(rats, "weight ~ Time * Diet + (Time | Rat)", "Diet", new=False),
     "slopes-large": case(labour, "lnhr ~ lnwg + kids + disab + (lnwg | id)", "disab", peer=NON_CENTRED),
     "glmm-small": case(
         Public("AER", "Fatalities"),
@@ -166,7 +170,10 @@ TERMS = {
     "spline-small": case(Public("carData", "Wong"), "piq ~ s(duration) + age + sex", "sex"),
     "spline-large": case(Public("fpp2", "elecdemand", ["WorkDay"]), "Demand ~ s(Temperature) + WorkDay", "WorkDay"),
     "process-small": case(
-        Public("lattice", "ethanol", ["ratio"], lambda data: data.assign(ratio=data.C)), "NOx ~ gp(E) + ratio", "ratio"
+        Public("lattice", "ethanol", ["ratio"], lambda data: data.assign(ratio=data.C)),
+        "NOx ~ gp(E) + ratio",
+        "ratio",
+        new=False,
     ),
     "process-large": case(Public("modeldata", "deliveries"), "time_to_delivery ~ gp(hour) + distance + day", "day"),
     "horseshoe-small": case(

@@ -105,15 +105,21 @@ class Stationary(Kernel):
     def covariance(self, symbols: Symbols) -> pm.gp.cov.Stationary:
         """PyMC's kernel with a unit length scale."""
 
-    def squared_distance(self, symbols: Symbols, s: np.ndarray, t: np.ndarray | None) -> TensorVariable:
-        # Differences come first: expanding the square, as PyMC does, loses digits for inputs such as dates.
-        squares, length = np.square(_differences(s, t)), symbols[self.length]
-        if self.shared:
-            return length[0] ** -2 * squares.sum(axis=0)
-        return ((length**-2)[:, None, None] * squares).sum(axis=0)
+    def of_squares(self, symbols: Symbols, squares: TensorVariable) -> Any:
+        """k at these squared distances."""
+        return self.covariance(symbols).full_from_distance(squares, squared=True)
 
     def matrix(self, symbols: Symbols, s: np.ndarray, t: np.ndarray | None) -> Any:
-        return self.covariance(symbols).full_from_distance(self.squared_distance(symbols, s, t), squared=True)
+        # Differences come first: expanding the square, as PyMC does, loses digits for inputs such as dates.
+        differences, length = _differences(s, t), symbols[self.length]
+        if not self.shared:
+            return self.of_squares(symbols, ((length**-2)[:, None, None] * np.square(differences)).sum(axis=0))
+        distances, at = np.linalg.norm(differences, axis=0), self.covariance(symbols).full_from_distance
+        if t is not None:
+            return at(distances / length[0])
+        # Exponentials are the cost, and each distance occurs at least twice.
+        distinct, positions = np.unique(distances, return_inverse=True)
+        return at(distinct / length[0])[positions]
 
 
 class Spectral(Stationary):
@@ -162,12 +168,8 @@ class Matern(Spectral):
     def covariance(self, symbols: Symbols) -> pm.gp.cov.Stationary:
         return self.kind(1, ls=1.0)
 
-    def matrix(self, symbols: Symbols, s: np.ndarray, t: np.ndarray | None) -> Any:
-        if self.shared:
-            distance = np.linalg.norm(_differences(s, t), axis=0) / symbols[self.length][0]
-        else:  # the root has no slope at zero
-            distance = pt.sqrt(self.squared_distance(symbols, s, t) + 1e-30)
-        return self.covariance(symbols).full_from_distance(distance)
+    def of_squares(self, symbols: Symbols, squares: TensorVariable) -> Any:
+        return self.covariance(symbols).full_from_distance(pt.sqrt(squares + 1e-30))  # the root has no slope at zero
 
 
 class Matern12(Matern):
