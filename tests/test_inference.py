@@ -214,13 +214,15 @@ def test_a_second_process_leaves_the_draws_as_they_were(herds, monkeypatch, samp
 @pytest.mark.skipif(sys.platform != "linux", reason="forks only on Linux")
 @pytest.mark.parametrize("fate", ["works", "dies", "raises", "hangs"])
 def test_a_forked_job_that_fails_is_done_again(fate):
-    def job(side, in_parent):
-        if not in_parent:
+    parent = os.getpid()
+
+    def job(side, report):
+        if os.getpid() != parent:
             {"works": int, "dies": lambda: os._exit(1), "raises": lambda: 1 / 0, "hangs": signal.pause}[fate]()
         return side, os.getpid()
 
     with use_cores(2):
-        (first, here), (second, there) = fork.run_both(job, work=np.inf)
+        (first, here), (second, there) = fork.run_both(job, work=np.inf, report=print)
     assert (first, second, here) == (0, 1, os.getpid())
     assert (there != here) == (fate == "works")
 

@@ -8,13 +8,14 @@ length. These two arms can be made on two cores.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from bayeslm.factory.target import Target
 from bayeslm.inference.laplace import Approximation
 from bayeslm.inference.run import Effort, Request, Run
-from bayeslm.numerics.fork import run_both
+from bayeslm.numerics.fork import Report, run_both
 
 WINDOWS = (12, 20, 24, 24)
 SETTLING = 20
@@ -158,18 +159,17 @@ class Sampler:
         request, streams = self.request, self.request.rng.spawn(2)
         wanted = [(length + side) // 2 - len(arm) for side, arm in enumerate(self._arms)]
 
-        def walk(side: int, show: bool) -> list[Record]:
+        def walk(side: int, report: Report) -> list[Record]:
             ensemble, records = replace(self._ensemble, points=self._ends[side], rng=streams[side]), []
             for done in range(wanted[side]):
-                if show:
-                    request.progress.show(f"Sampling, part {side + 1} of 2", done, wanted[side])
+                report(done / wanted[side])
                 moves = [ensemble.move() for _ in range(thinning)]
                 diverging = np.any([move["diverging"] for move in moves], axis=0)
                 records.append(moves[-1] | {"diverging": diverging, "points": ensemble.points})
             return records
 
         work = sum(wanted) * thinning * self._ensemble.work_per_move
-        for side, records in enumerate(run_both(walk, work)):
+        for side, records in enumerate(run_both(walk, work, partial(request.progress.show, "Sampling", total=1))):
             self._arms[side] += records
             self._ends[side] = records[-1]["points"] if records else self._ends[side]
         self._work += work

@@ -1,6 +1,7 @@
 """Independence Metropolis from a fitted heavy-tailed proposal. All proposals are evaluated in one batch."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
@@ -9,7 +10,7 @@ from bayeslm.factory.target import Target
 from bayeslm.inference.laplace import Approximation
 from bayeslm.inference.proposal import SPLIT_SIZE, Proposal
 from bayeslm.inference.run import Effort, Request, Run
-from bayeslm.numerics.fork import run_both
+from bayeslm.numerics.fork import Report, run_both
 
 # Below this share of effective proposals, Hamiltonian moves are both cheaper and safer.
 EFFICIENCY_NEEDED = 0.2
@@ -70,15 +71,14 @@ class Sampler:
         work = len(points) * target.density.cost
         pieces = np.array_split(points, 2 * PIECES)
 
-        def weigh(side: int, show: bool) -> np.ndarray:
+        def weigh(side: int, report: Report) -> np.ndarray:
             logs = []
             for done, piece in enumerate(pieces[side * PIECES : (side + 1) * PIECES]):
-                if show:
-                    request.progress.show(f"Sampling, part {side + 1} of 2", done, PIECES)
+                report(done / PIECES)
                 logs.append(self._log_weights(self.proposal, piece))
             return np.concatenate(logs)
 
-        log_weights = np.concatenate(run_both(weigh, work))
+        log_weights = np.concatenate(run_both(weigh, work, partial(request.progress.show, "Sampling", total=1)))
         self._last = points, log_weights
         visited = np.array([_visited(chain, request.rng) for chain in log_weights.reshape(request.chains, steps)])
         kept = visited[:, burn + thinning - 1 :: thinning] + steps * np.arange(request.chains)[:, None]

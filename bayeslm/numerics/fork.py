@@ -16,24 +16,30 @@ from bayeslm.numerics.threads import cores_in_use, use_cores
 # The least work, in `Program.cost`'s unit, that repays a second process: about a third of a second.
 FORK_WORK = 3e8
 
+type Report = Callable[[float], None]
 
-def run_both[Result](job: Callable[[int, bool], Result], work: float) -> list[Result]:
-    """[job(0, True), job(1, True)]. With a core to spare on Linux, the second is job(1, False) in a forked process.
 
-    A job's second argument says whether it may show progress. Its result must not depend on that, or on the other job.
+def run_both[Result](job: Callable[[int, Report], Result], work: float, report: Report) -> list[Result]:
+    """The results of job 0 and job 1. With a core to spare on Linux, job 1 runs in a forked process.
+
+    A job tells its second argument what share of it is done. Its result must not depend on the other job.
     """
+
+    def in_turn(side: int) -> Result:
+        return job(side, lambda share: report((side + share) / 2))
+
     cores = cores_in_use() // 2
     # Elsewhere a process must import everything afresh, which takes longer than most fits.
     if work < FORK_WORK or not cores or sys.platform != "linux":
-        return [job(0, True), job(1, True)]
-    with _forked(partial(job, 1, False), cores) as receiver, use_cores(cores):
+        return [in_turn(0), in_turn(1)]
+    with _forked(partial(job, 1, lambda _: None), cores) as receiver, use_cores(cores):
         began = time.monotonic()
-        first = job(0, True)
+        first = job(0, report)
         # A child that died, or hangs on a lock that another thread held at the fork, costs only time.
         with suppress(EOFError, OSError):
             if receiver.poll(1 + time.monotonic() - began):
                 return [first, receiver.recv()]
-    return [first, job(1, True)]
+    return [first, in_turn(1)]
 
 
 @contextmanager
