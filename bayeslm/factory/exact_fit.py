@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.linalg import lstsq
+from scipy.stats import median_abs_deviation
 
 from bayeslm.errors import BayesLMError
 from bayeslm.factory.spec import Spec
@@ -38,7 +39,10 @@ def refuse_exact_fit(spec: Spec) -> None:
 def refuse_vanished_noise(spec: Spec, mode: Values) -> None:
     """Heavy tails can set the other rows aside, so they need only many rows to be fitted exactly."""
     eta = spec.likelihood.noiseless()
-    if eta is None or "sigma" not in mode or mode["sigma"].item() > VANISHED * spec.likelihood.parameters[0].start:
+    if eta is None or "sigma" not in mode:
+        return
+    some = eta[:: len(eta) // 10_000 + 1]
+    if mode["sigma"].item() > VANISHED * (median_abs_deviation(some) or some.std()):
         return
     values, counts = np.unique(eta, return_counts=True)
     tied = f", such as the {counts.max():,} where it is {values[counts.argmax()] + 0:g}" if counts.max() > 2 else ""
