@@ -1,12 +1,15 @@
 """A log density on the real line, as the samplers see it."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pytensor
 from pytensor.tensor import TensorVariable
 
+from bayeslm.numerics.predictor import in_single_precision
 from bayeslm.numerics.program import Program
 from bayeslm.numerics.threads import map_threads
 
@@ -36,6 +39,14 @@ class Target:
     def log_density(self, points: np.ndarray) -> np.ndarray:
         values = self.density(points)[0]
         return np.where(np.isfinite(values), values, -np.inf)
+
+    def in_single_precision(self) -> Self | None:
+        """A copy whose `log_density` sums the rows in single precision, or None if it has no such sum."""
+        if (log_density := in_single_precision(self._log_density)) is None:
+            return None
+        single = copy(self)
+        single.density = Program([self._x], [log_density])
+        return single
 
     @cached_property
     def _slope(self) -> TensorVariable:

@@ -10,6 +10,7 @@ from bayeslm.factory.target import Target
 from bayeslm.inference.laplace import Approximation
 from bayeslm.inference.proposal import SPLIT_SIZE, Proposal
 from bayeslm.inference.run import Effort, Request, Run
+from bayeslm.inference.screening import PROBES, Screen, metropolis
 from bayeslm.numerics.fork import Report, run_both
 
 # Below this share of effective proposals, Hamiltonian moves are both cheaper and safer.
@@ -29,6 +30,7 @@ class Sampler:
         self.target, self.request = target, request
         self._last: tuple[np.ndarray, np.ndarray] | None = None
         self.proposal = proposal = Proposal.at(modes, target.leading)
+        self._screen = Screen(target, proposal.sample(PROBES, request.rng), request.chains * request.draws)
         count = int(np.clip(SPARE_WORK / 4 / target.density.cost, 300, 2000))
         small = target.size <= SPLIT_SIZE
         trials = TRIALS_IF_SMALL if small else TRIALS
@@ -78,22 +80,15 @@ class Sampler:
                 logs.append(self._log_weights(self.proposal, piece))
             return np.concatenate(logs)
 
+        def exact(positions: np.ndarray) -> np.ndarray:
+            return target.log_density(points[positions]) - self.proposal.log_density(points[positions])
+
         log_weights = np.concatenate(run_both(weigh, work, partial(request.progress.show, "Sampling", total=1)))
+        slack = request.rng.standard_exponential((request.chains, steps))
+        held = metropolis(log_weights.reshape(slack.shape), slack, self._screen.margin, exact)
         self._last = points, log_weights
-        visited = np.array([_visited(chain, request.rng) for chain in log_weights.reshape(request.chains, steps)])
-        kept = visited[:, burn + thinning - 1 :: thinning] + steps * np.arange(request.chains)[:, None]
-        return Run("independence Metropolis", points[kept], log_weights=log_weights, work=work)
+        kept = points[held[:, burn + thinning - 1 :: thinning]]
+        return Run("independence Metropolis", kept, log_weights=log_weights, work=work)
 
     def _log_weights(self, proposal: Proposal, points: np.ndarray) -> np.ndarray:
-        return self.target.log_density(points) - proposal.log_density(points)
-
-
-def _visited(log_weights: np.ndarray, rng: np.random.Generator) -> list[int]:
-    """The proposal that a chain holds after each step, moving with probability min(1, new weight / old weight)."""
-    thresholds = (log_weights + rng.standard_exponential(len(log_weights))).tolist()
-    weights, current, visited = log_weights.tolist(), 0, []
-    for step, threshold in enumerate(thresholds):
-        if threshold > weights[current]:
-            current = step
-        visited.append(current)
-    return visited
+        return self._screen.log_density(points) - proposal.log_density(points)

@@ -8,6 +8,8 @@ import numpy as np
 import pytensor.tensor as pt
 import scipy.sparse as sp
 from pytensor.graph.basic import Apply
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 
 from bayeslm.numerics.matrices import Matrix, multiply
@@ -74,3 +76,13 @@ class KernelSum(BatchedOp):
         if self.gradient:
             raise TypeError("A sum over rows has first derivatives only")
         return [cotangents[0] * KernelSum(self.kernel, gradient=True)(inputs[0])]
+
+
+def in_single_precision(total: TensorVariable) -> TensorVariable | None:
+    """The same graph with each `RowSum` in single precision, or None if it has none."""
+    sums = {
+        node.outputs[0]: KernelSum(node.op.kernel.in_single_precision())(*node.inputs)
+        for node in toposort([total])
+        if isinstance(node.op, KernelSum) and isinstance(node.op.kernel, RowSum)
+    }
+    return graph_replace(total, sums) if sums else None

@@ -6,8 +6,9 @@ whose first axis is the draw. Python's cost per call is shared by the whole batc
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -95,6 +96,18 @@ class Program:
                 for slot in instruction.expired:
                     memory[slot] = None
         return [memory[slot] for slot in self._outputs]
+
+    def with_steps_after(self, argument: int, change: Callable[[Step], Step]) -> Self:
+        """A copy in which each step that depends on this argument is changed."""
+        changed, dependent = copy(self), {argument}
+        changed._instructions = []
+        for instruction in self._instructions:
+            if depends := not dependent.isdisjoint(instruction.arguments):
+                dependent.add(instruction.target)
+            changed._instructions.append(
+                replace(instruction, step=change(instruction.step)) if depends else instruction
+            )
+        return changed
 
 
 def on_draws(

@@ -5,8 +5,10 @@ A sum is a function of one vector: the weights of the dense bases, those of the 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import Self
 
 import numpy as np
 import pytensor
@@ -16,6 +18,7 @@ from pytensor.tensor import TensorVariable
 
 from bayeslm.numerics.matrices import Matrix, distinct_rows
 from bayeslm.numerics.program import Program
+from bayeslm.numerics.rules import in_single_precision
 from bayeslm.numerics.threads import map_threads
 
 # Rows times draws in one block. A few such arrays fit in a core's own cache, which halves the time.
@@ -37,6 +40,11 @@ class RowFunction:
     @cached_property
     def value(self) -> Program:
         return Program(self.inputs, [self.output])
+
+    @cached_property
+    def single_value(self) -> Program:
+        """What depends on eta is in single precision. Terms in the parameters alone stay in double."""
+        return self.value.with_steps_after(0, in_single_precision)
 
     @cached_property
     def slopes(self) -> list[TensorVariable]:
@@ -69,6 +77,8 @@ class RowSum(ABC):
 
     `offset` and `bases` hold the predictors end to end, each as long as `counts`. Dense bases come first.
     """
+
+    dtype: type[np.floating] = np.float64
 
     def __init__(
         self, offset: np.ndarray, bases: Sequence[Matrix], counts: np.ndarray, columns: Sequence[np.ndarray] = ()
@@ -123,10 +133,24 @@ class RowSum(ABC):
         worthwhile = len(shares) > 1 and len(vectors) > 4
         return reduce(np.add, map_threads(lambda blocks: self._total(blocks, vectors, gradient), shares, worthwhile))
 
+    def in_single_precision(self) -> Self:
+        """A copy whose blocks are computed in single precision, and added in double. It is not for gradients."""
+
+        def narrowed(block: _Block) -> _Block:
+            designs = [
+                _Design(each.dense.astype(np.float32), None if each.sparse is None else each.sparse.astype("f4"), None)
+                for each in block.designs
+            ]
+            return replace(block, designs=designs, counts=block.counts.astype(np.float32))
+
+        single = copy(self)
+        single.dtype, single.blocks = np.float32, [*map(narrowed, self.blocks)]
+        return single
+
     def _weights(self, vectors: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """What multiplies each predictor's dense columns, and the sparse ones, with the draw as the last axis."""
-        dense = [np.vstack([vectors[:, used].T, np.ones(len(vectors))]) for used in self.used]
-        return dense, np.ascontiguousarray(vectors[:, self.dense_width : self.width].T)
+        dense = [np.vstack([vectors[:, used].T, np.ones(len(vectors))], dtype=self.dtype) for used in self.used]
+        return dense, np.ascontiguousarray(vectors[:, self.dense_width : self.width].T, self.dtype)
 
     def _add_slopes(self, total: np.ndarray, block: _Block, scores: Sequence[np.ndarray] | np.ndarray) -> None:
         """Add W' score, for each predictor's score (rows, draws), to `total`, (vector, draws)."""
@@ -157,6 +181,7 @@ class FunctionSum(RowSum):
     def _total(self, blocks: Sequence[_Block], vectors: np.ndarray, gradient: bool) -> np.ndarray:
         (dense,), sparse = self._weights(vectors)
         parameters = [column[:, None] for column in vectors[:, self.width :].T]
+        value = self.function.value if self.dtype == np.float64 else self.function.single_value
         total = np.zeros(vectors.T.shape if gradient else len(vectors))
         for block in blocks:
             (design,) = block.designs
@@ -164,7 +189,7 @@ class FunctionSum(RowSum):
             if design.sparse is not None:
                 eta += (design.sparse @ sparse).T
             if not gradient:
-                total += self.function.value.run(eta, *block.columns, *parameters)[0] @ block.counts
+                total += value.run(eta, *block.columns, *parameters)[0] @ block.counts
                 continue
             score, *others = self.function.gradient.run(eta, *block.columns, *parameters)
             self._add_slopes(total, block, [(score * block.counts if self.weighted else score).T])
@@ -182,7 +207,7 @@ class LogPartition(RowSum):
         count, (dense, sparse) = len(vectors), self._weights(vectors)
         total = np.zeros(vectors.T.shape if gradient else count)
         for block in blocks:
-            odds = np.empty((len(dense), len(block.counts), count))
+            odds = np.empty((len(dense), len(block.counts), count), self.dtype)
             for eta, design, weights in zip(odds, block.designs, dense, strict=True):
                 np.matmul(design.dense.T, weights, out=eta)
                 if design.sparse is not None:

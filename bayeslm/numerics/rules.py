@@ -112,6 +112,18 @@ _SCALAR_FUNCTIONS: dict[type, Callable[..., np.ndarray]] = {
 }
 
 
+# NumPy's log1p is not vectorised on every processor, and small terms need no relative accuracy in a rounded sum.
+_ROUGHER_FUNCTIONS: dict[Callable[..., np.ndarray], Callable[..., np.ndarray]] = {
+    np.log1p: lambda x: np.log(1 + x),
+    _softplus: lambda x: np.log(1 + np.exp(x)),
+}
+
+
+def in_single_precision(step: Step) -> Step:
+    function = _ROUGHER_FUNCTIONS.get(step.function, step.function)
+    return Step(lambda *arrays: function(*(x.astype(np.float32) if x.dtype == float else x for x in arrays)), ())
+
+
 def _scalar_function(op: ps.ScalarOp) -> Callable[..., np.ndarray]:
     if type(op) in _SCALAR_FUNCTIONS:
         return _SCALAR_FUNCTIONS[type(op)]
