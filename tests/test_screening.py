@@ -57,6 +57,10 @@ def test_rounding_stays_within_the_margin(rows, formula, family):
     points = mode.mean + mode.spread(rng.standard_normal((2000, target.size)))
     screen = screening.Screen(target, points[: screening.PROBES], 4000)
     assert 0 < np.ptp(screen.log_density(points) - target.log_density(points)) < screen.margin
+    values, gradients = target.log_density_and_gradient(points[:20])
+    same, rounded = target.with_single_gradients().log_density_and_gradient(points[:20])
+    np.testing.assert_array_equal(same, values)
+    assert 0 < np.abs(mode.pull_back(rounded - gradients)).max() < 0.1  # of a standard normal's slope
 
 
 def test_a_fit_has_the_draws_of_double_precision(rows, monkeypatch):

@@ -48,6 +48,13 @@ class Target:
         single.density = Program([self._x], [log_density])
         return single
 
+    def with_single_gradients(self) -> Self:
+        """A copy whose gradients sum the rows in single precision. Its densities are as they were."""
+        steered = copy(self)
+        if (slope := in_single_precision(self._slope)) is not None:
+            steered.slope, steered._both = Program([self._x], [slope]), Program([self._x], [self._log_density, slope])
+        return steered
+
     @cached_property
     def _slope(self) -> TensorVariable:
         return pytensor.grad(self._log_density, self._x, disconnected_inputs="ignore")

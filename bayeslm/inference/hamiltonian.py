@@ -15,6 +15,7 @@ import numpy as np
 from bayeslm.factory.target import Target
 from bayeslm.inference.laplace import Approximation
 from bayeslm.inference.run import Effort, Request, Run
+from bayeslm.inference.screening import PROBES, Screen
 from bayeslm.numerics.fork import Report, run_both
 
 WINDOWS = (12, 20, 24, 24)
@@ -127,6 +128,10 @@ class Sampler:
     _ensemble: _Ensemble
 
     def __init__(self, target: Target, modes: list[Approximation], request: Request) -> None:
+        # Gradients only steer the paths, so rounding them cannot change what is sampled.
+        probes = modes[0].mean + modes[0].spread(request.rng.standard_normal((PROBES, target.size)))
+        if Screen(target, probes, request.chains * request.draws).margin:
+            target = target.with_single_gradients()
         self.target, self.modes, self.request = target, modes, request
         self._effort: Effort | None = None
 

@@ -81,7 +81,7 @@ class KernelSum(BatchedOp):
 def in_single_precision(total: TensorVariable) -> TensorVariable | None:
     """The same graph with each `RowSum` in single precision, or None if it has none."""
     sums = {
-        node.outputs[0]: KernelSum(node.op.kernel.in_single_precision())(*node.inputs)
+        node.outputs[0]: KernelSum(node.op.kernel.in_single_precision(), node.op.gradient)(*node.inputs)
         for node in toposort([total])
         if isinstance(node.op, KernelSum) and isinstance(node.op.kernel, RowSum)
     }

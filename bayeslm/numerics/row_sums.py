@@ -6,7 +6,7 @@ A sum is a function of one vector: the weights of the dense bases, those of the 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Self
 
@@ -42,11 +42,6 @@ class RowFunction:
         return Program(self.inputs, [self.output])
 
     @cached_property
-    def single_value(self) -> Program:
-        """What depends on eta is in single precision. Terms in the parameters alone stay in double."""
-        return self.value.with_steps_after(0, in_single_precision)
-
-    @cached_property
     def slopes(self) -> list[TensorVariable]:
         return pytensor.grad(self.output, self._varying, disconnected_inputs="ignore")
 
@@ -54,6 +49,11 @@ class RowFunction:
     def gradient(self) -> Program:
         """The derivatives in eta and in each parameter."""
         return Program(self.inputs, self.slopes)
+
+    def program(self, gradient: bool, dtype: type) -> Program:
+        """`gradient` or `value`, with what depends on eta in this precision. The parameters' own terms stay double."""
+        program = self.gradient if gradient else self.value
+        return program if dtype == np.float64 else program.with_steps_after(0, in_single_precision)
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,10 @@ class _Design:
     dense: np.ndarray  # (columns that the predictor uses, rows), with the offset as its last column
     sparse: sp.csr_array | None
     transposed: sp.csc_array | None
+
+    def in_single_precision(self) -> "_Design":
+        sparse = None if self.sparse is None else self.sparse.astype(np.float32)
+        return _Design(self.dense.astype(np.float32), sparse, None if sparse is None else sparse.T)
 
 
 @dataclass(frozen=True)
@@ -134,17 +138,13 @@ class RowSum(ABC):
         return reduce(np.add, map_threads(lambda blocks: self._total(blocks, vectors, gradient), shares, worthwhile))
 
     def in_single_precision(self) -> Self:
-        """A copy whose blocks are computed in single precision, and added in double. It is not for gradients."""
-
-        def narrowed(block: _Block) -> _Block:
-            designs = [
-                _Design(each.dense.astype(np.float32), None if each.sparse is None else each.sparse.astype("f4"), None)
-                for each in block.designs
-            ]
-            return replace(block, designs=designs, counts=block.counts.astype(np.float32))
-
+        """A copy whose blocks are computed in single precision, and added in double."""
         single = copy(self)
-        single.dtype, single.blocks = np.float32, [*map(narrowed, self.blocks)]
+        single.dtype = np.float32
+        single.blocks = [
+            _Block([each.in_single_precision() for each in block.designs], block.counts.astype("f4"), block.columns)
+            for block in self.blocks
+        ]
         return single
 
     def _weights(self, vectors: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
@@ -181,7 +181,7 @@ class FunctionSum(RowSum):
     def _total(self, blocks: Sequence[_Block], vectors: np.ndarray, gradient: bool) -> np.ndarray:
         (dense,), sparse = self._weights(vectors)
         parameters = [column[:, None] for column in vectors[:, self.width :].T]
-        value = self.function.value if self.dtype == np.float64 else self.function.single_value
+        program = self.function.program(gradient, self.dtype)
         total = np.zeros(vectors.T.shape if gradient else len(vectors))
         for block in blocks:
             (design,) = block.designs
@@ -189,9 +189,9 @@ class FunctionSum(RowSum):
             if design.sparse is not None:
                 eta += (design.sparse @ sparse).T
             if not gradient:
-                total += value.run(eta, *block.columns, *parameters)[0] @ block.counts
+                total += program.run(eta, *block.columns, *parameters)[0] @ block.counts
                 continue
-            score, *others = self.function.gradient.run(eta, *block.columns, *parameters)
+            score, *others = program.run(eta, *block.columns, *parameters)
             self._add_slopes(total, block, [(score * block.counts if self.weighted else score).T])
             for position, slope in enumerate(others, self.width):
                 total[position] += np.broadcast_to(slope, eta.shape) @ block.counts
