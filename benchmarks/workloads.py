@@ -128,7 +128,11 @@ MAIN = {
         lambda _: datasets.regression(100_000, 20),
         f"success ~ {datasets.predictors(20)}",
         "bernoulli",
-        [Peer("numpyro", 50, {"stepwise": True}), tuned_numpyro()],
+        # `tuned_numpyro` ran out of 24 GB on these rows.
+        [
+            Peer("numpyro", 50, {"stepwise": True}),
+            Peer("numpyro", settings={"stepwise": True, "dense_mass": True}, variant="dense"),
+        ],
     ),
     "contraception": Workload(
         Public("mlmRev", "Contraception", ["district"], lambda data: data.assign(y=(data.use == "Y").astype(int))),
